@@ -1,0 +1,1 @@
+"""Agents with Stable-Baselines3's `predict` and `learn`."""

@@ -1,0 +1,13 @@
+"""The errors and warnings that callers may want to catch."""
+
+
+class ProblemError(ValueError):
+    """The problem is ill-formed, cannot be made safe, or does not fit the environment."""
+
+
+class FileFormatError(ValueError):
+    """The file is damaged, too new, or belongs to another problem."""
+
+
+class ModelMismatchWarning(UserWarning):
+    """The plant behaves like none of the declared plants, so no safety is claimed."""
