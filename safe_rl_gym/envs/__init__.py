@@ -1,0 +1,31 @@
+"""The built-in environments. Importing this package registers them with Gymnasium."""
+
+import gymnasium as gym
+
+from safe_rl_gym.envs.base import ConstrainedEnv
+from safe_rl_gym.envs.cartpole import ConstrainedCartPole, KollerCartPole
+from safe_rl_gym.envs.noisy_cartpole import NoisyCartPole
+from safe_rl_gym.envs.pendulum import ConstrainedPendulum
+from safe_rl_gym.envs.quadrotor import PlanarQuadrotor
+
+__all__ = [
+    "ENV_IDS",
+    "ConstrainedCartPole",
+    "ConstrainedEnv",
+    "ConstrainedPendulum",
+    "KollerCartPole",
+    "NoisyCartPole",
+    "PlanarQuadrotor",
+]
+
+
+def _register(env_class: type[ConstrainedEnv]) -> str:
+    env_id = f"{env_class.__name__}-v0"
+    entry_point = f"{env_class.__module__}:{env_class.__name__}"
+    gym.register(env_id, entry_point, max_episode_steps=env_class.episode_steps)
+    return env_id
+
+
+ENV_IDS = tuple(
+    map(_register, [ConstrainedCartPole, KollerCartPole, NoisyCartPole, ConstrainedPendulum, PlanarQuadrotor])
+)
