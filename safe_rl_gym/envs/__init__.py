@@ -26,6 +26,10 @@ def _register(env_class: type[ConstrainedEnv]) -> str:
     return env_id
 
 
-ENV_IDS = tuple(
-    map(_register, [ConstrainedCartPole, KollerCartPole, NoisyCartPole, ConstrainedPendulum, PlanarQuadrotor])
+ENV_IDS = (
+    _register(ConstrainedCartPole),
+    _register(KollerCartPole),
+    _register(NoisyCartPole),
+    _register(ConstrainedPendulum),
+    _register(PlanarQuadrotor),
 )

@@ -33,7 +33,7 @@ class ConstrainedCartPole(ConstrainedEnv):
     """
 
     dt = 0.1
-    substeps = 8
+    substeps = 6
     episode_steps = 50
     metadata = rendering_metadata(dt)
     state_names = ("x", "v", "theta", "omega")

@@ -65,8 +65,9 @@ class PlanarQuadrotor(ConstrainedEnv):
         fastest = [math.inf, 4.0, math.inf, 4.0, math.inf, math.inf]
         return {
             "parameters": {"mass": (0.45, 0.65), "drag": 0.0},
-            # A step that starts at 4 m/s averages at most 4.8 m/s. There the missing drag changes the lightest
-            # plant's speed by 0.05 * 4.8 / 0.45 * dt, and its position by half that times dt. Drag gives no torque.
+            # A step that starts at 4 m/s averages at most 4.8 m/s. There the missing drag changes the
+            # lightest plant's speed by 0.05 * 4.8 / 0.45 * dt, and its position by half that times dt.
+            # It exerts no torque, so the rotation is exact.
             "model_error": [0.0007, 0.027, 0.0007, 0.027, 1e-6, 1e-6],
             "operating_range": ([-speed for speed in fastest], fastest),
         }
