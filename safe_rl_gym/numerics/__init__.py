@@ -1,0 +1,1 @@
+"""Arrays, fast calls into CasADi, and the QP solver. Nothing here knows about control."""

@@ -1,0 +1,35 @@
+"""The array type, and the checks that turn a caller's numbers into one."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Symbolic = Any  # a CasADi expression; CasADi's own types are too loose to check
+
+
+def as_numbers(value: Any, name: str, error: type[ValueError] = ValueError) -> Array:
+    """Copy `value` into a float64 array, so that the caller's own is never changed."""
+    try:
+        return np.array(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise error(f"{name} must be an array of numbers, got {value!r}") from None
+
+
+def as_vector(value: Any, size: int, name: str, error: type[ValueError] = ValueError) -> Array:
+    """Copy `value` into a finite vector of shape (size,)."""
+    vector = as_numbers(value, name, error)
+    if vector.shape != (size,):
+        if vector.shape != () or size != 1:
+            raise error(f"{name} must have shape ({size},), got {vector.shape}")
+        vector = vector.reshape(1)
+    if not np.isfinite(vector).all():
+        raise error(f"{name} must be finite, got {vector}")
+    return vector
+
+
+def geometric_steps(last: int, ratio: float = 1.12) -> NDArray[np.intp]:
+    """0, 1, 2, ... at first, then ever sparser, up to `last`."""
+    count = int(np.log(last + 1) / np.log(ratio)) + 2
+    return np.unique(np.round(np.geomspace(1, last + 1, count)).astype(np.intp) - 1)

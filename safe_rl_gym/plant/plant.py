@@ -1,0 +1,118 @@
+"""The declaration together with its natural scales, which make every later step independent of units."""
+
+import casadi as ca
+import numpy as np
+from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
+
+from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.declaration import Declaration
+from safe_rl_gym.plant.dynamics import Dynamics
+from safe_rl_gym.plant.equilibria import Equilibria
+
+_DEFAULT_MODEL_ERROR = 0.005  # of `reach`
+# How many scales an infinite limit is replaced by. Along a symmetry, distance does no harm.
+_ENVELOPE, _ENVELOPE_ALONG_SYMMETRY = 6, 1000
+
+
+class Plant:
+    """Vectors over z = [state, action] have length n + m, and are in the user's units.
+
+    anchor: the nominal equilibrium nearest to the goal, over z.
+    equilibria: others, spread over the limits, (count, n + m).
+    symmetric: (n,) true for a state on which the dynamics do not depend, such as a cart's position.
+    scale: the size of each entry's range, over z.
+    reach: (n,) how far a full action can move each state within one step.
+    low, high: the limits over z, with every infinite one made finite.
+    """
+
+    def __init__(self, declared: Declaration, goal: Array, rng: np.random.Generator) -> None:
+        self.declared = declared
+        self.n, self.m = n, m = declared.n_states, declared.n_actions
+        self._search = Equilibria(declared)
+        self.anchor = self._search.near_goal(goal, rng)
+        self.dynamics = Dynamics(declared, self.anchor, rng)
+        self.symmetric = self._find_symmetries()
+
+        jacobian = self.dynamics.linearise(self.anchor, self.dynamics.parameters)[1][0]
+        a, b = jacobian[:, :n], jacobian[:, n:]
+        action_scale = (declared.action_high - declared.action_low) / 2
+        self.reach = _reach(a, b * action_scale, declared)
+        self.scale = np.r_[self._state_scale(a, b * action_scale), action_scale]
+        self.equilibria = self._search.sample(self.anchor, self.scale, rng, 20 * m + 10)
+
+        envelope = self.scale * np.where(
+            np.r_[self.symmetric, [False] * m], _ENVELOPE_ALONG_SYMMETRY, _ENVELOPE
+        )
+        self.low = np.where(np.isfinite(self._search.low), self._search.low, self.anchor - envelope)
+        self.high = np.where(np.isfinite(self._search.high), self._search.high, self.anchor + envelope)
+        given = declared.model_error
+        self.model_error = _DEFAULT_MODEL_ERROR * self.reach if given is None else given
+
+    def rest_point(self, goal: Array) -> Array:
+        """The point over z at which a planner aims: the goal, completed by the nearest equilibrium."""
+        has_goal = np.r_[~np.isnan(goal), [False] * self.m]
+        target = np.where(has_goal, np.r_[goal, np.zeros(self.m)], self.anchor)
+        nearest = self._search.nearest(target, self.scale, np.where(has_goal, 1, 1e-4), start=self.anchor)
+        return target if nearest is None else np.where(has_goal, target, nearest)
+
+    def _find_symmetries(self) -> np.ndarray:
+        equations = self.declared.equations
+        x, u, p = (ca.SX.sym("s", equations.size1_in(i)) for i in range(3))
+        jacobian = ca.jacobian(equations(x, u, p), x)
+        if not self.declared.continuous:
+            jacobian -= ca.SX.eye(self.n)
+        # A step such as sign(x) has a zero derivative, so an ODE must not mention the state at all.
+        mentioned = [
+            self.declared.continuous and ca.depends_on(equations(x, u, p), x[i]) for i in range(self.n)
+        ]
+        return np.array([jacobian[:, i].is_zero() and not mentioned[i] for i in range(self.n)])
+
+    def _state_scale(self, a: Array, b: Array) -> Array:
+        """Half the range of a limited state; for the others, how far they swing under feedback."""
+        low, high, anchor = self.declared.operating_low, self.declared.operating_high, self.anchor[: self.n]
+        limited = np.isfinite(high - low)
+        room = np.where(limited, (high - low) / 2, np.minimum(high - anchor, anchor - low))
+        room = np.where(limited, room, np.maximum(room, 3 * self.reach))
+        known = np.isfinite(room)
+        unit = np.where(known, room, self.reach)
+        a, b = a * unit / unit[:, None], b / unit[:, None]
+        weights = np.where(known, 1, 1e-6 if known.any() else 1e-2)
+        gain = lqr_gain(a, b, weights, self.declared.state_names)
+        swing = solve_discrete_lyapunov(a + b @ gain, b @ b.T)
+        spread = np.sqrt(np.abs(np.diag(swing)))
+        first_limit = np.r_[spread[known], np.sqrt(np.abs(np.diag(gain @ swing @ gain.T))), 1].max()
+        sizes = [self.reach, unit * spread / first_limit, np.where(known, room, 0)]
+        if np.abs(np.linalg.eigvals(a)).max() < 1 - 1e-6:  # a stable plant goes as far as its input takes it
+            sizes.append(unit * np.abs(np.linalg.solve(np.eye(self.n) - a, b)).sum(axis=1))
+        return np.where(limited, room, np.max(sizes, axis=0))
+
+
+def lqr_gain(a: Array, b: Array, state_weights: Array, names: tuple[str, ...]) -> Array:
+    """The gain K, for u = K x, that minimises the sum of state_weights * x^2 + u^2."""
+    try:
+        value = solve_discrete_are(a, b, np.diag(state_weights), np.eye(b.shape[1]))
+        gain = -np.linalg.solve(np.eye(b.shape[1]) + b.T @ value @ b, b.T @ value @ a)
+        if np.abs(np.linalg.eigvals(a + b @ gain)).max() < 1 - 1e-9:
+            return gain
+    except (np.linalg.LinAlgError, ValueError):
+        pass
+    values, modes = np.linalg.eig(a.T)
+    authority = np.where(np.abs(values) > 1 - 1e-6, np.linalg.norm(b.T @ modes, axis=0), np.inf)
+    culprit = names[int(np.abs(modes[:, np.argmin(authority)]).argmax())]
+    raise ProblemError(
+        f"the model is not stabilisable: at its equilibrium, the action cannot steer a mode of {culprit} that "
+        "does not decay by itself. Check that the action enters the equations, or make that state a parameter"
+    )
+
+
+def _reach(a: Array, b: Array, declared: Declaration) -> Array:
+    """The largest change in one step that follows, within two steps of its start, from one full action."""
+    n = len(a)
+    pulse = np.array([np.zeros_like(b)] + [np.linalg.matrix_power(a, k) @ b for k in range(n + 1)])
+    changes = np.abs(np.diff(pulse, axis=0)).sum(axis=2)
+    start = (changes > 1e-9 * changes.max(axis=0)).argmax(axis=0)
+    reach = np.maximum(changes[start, range(n)], changes[np.minimum(start + 1, n), range(n)])
+    # A state that no action moves has only its limits to give it a size.
+    size = declared.operating_high - declared.operating_low
+    return np.where(reach > 0, reach, np.where(np.isfinite(size), size / 100, 1.0))
