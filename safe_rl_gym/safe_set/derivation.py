@@ -1,0 +1,72 @@
+"""Deriving the backups: one at the goal, and more where a nonlinear plant outgrows its linearisation."""
+
+import numpy as np
+
+from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.safe_set.backup import Backup
+from safe_rl_gym.safe_set.gains import ranked_gains
+from safe_rl_gym.safe_set.linear import LinearFamily
+from safe_rl_gym.safe_set.tightening import FINAL_RUNS, tighten
+
+MAX_BACKUPS = 6
+_GAINS_TRIED = 4
+_FACETS_PER_DIMENSION = 50
+_WORTH_COVERING = 0.1  # equilibria nearer than this to a limit, in scales, get no backup of their own
+_RANGE_BEYOND_SAFE_SET = 0.1  # on each side, as a share of what the backups' runs visited
+
+
+def derive_backups(
+    plant: Plant, state_weights: Array, rng: np.random.Generator
+) -> tuple[list[Backup], Array]:
+    """The backups, and the operating range (2, n) that holds their safe sets with room to spare."""
+    weights = state_weights * plant.scale[: plant.n] ** 2
+    home = LinearFamily(plant, plant.anchor)
+    found = [_derive(home, weights, rng)]
+    room = home.room - (plant.equilibria - plant.anchor) / plant.scale @ home.limits.T
+    waiting = plant.equilibria[room.min(axis=1) > _WORTH_COVERING]
+    counted = ~np.r_[plant.symmetric, [False] * plant.m] / plant.scale
+    for _ in range(MAX_BACKUPS - 1):
+        waiting = waiting[[not any(_holds(backup, z, plant) for backup, _ in found) for z in waiting]]
+        anchors = np.array([backup.anchor for backup, _ in found])
+        gaps = np.linalg.norm((waiting[:, None] - anchors) * counted, axis=2).min(axis=1)
+        waiting, gaps = waiting[gaps > _WORTH_COVERING], gaps[gaps > _WORTH_COVERING]
+        if not len(waiting):
+            break
+        nearest = np.argmin(gaps)  # so that the sets overlap, and the plant can pass from one to the next
+        anchor, waiting = waiting[nearest], np.delete(waiting, nearest, axis=0)
+        try:
+            found.append(_derive(LinearFamily(plant, anchor), weights, rng))
+        except ProblemError:
+            continue  # the plant cannot rest safely there, which leaves the other backups as they are
+
+    visited = np.vstack([box for _, box in found])
+    low, high = visited.min(axis=0), visited.max(axis=0)
+    spare = _RANGE_BEYOND_SAFE_SET * (high - low)
+    operating = np.clip([low - spare, high + spare], plant.low[: plant.n], plant.high[: plant.n])
+    return [backup for backup, _ in found], operating
+
+
+def _derive(family: LinearFamily, weights: Array, rng: np.random.Generator) -> tuple[Backup, Array]:
+    for gain in ranked_gains(family, weights, rng)[:_GAINS_TRIED]:
+        steps = family.settling_steps(gain)
+        assert steps is not None
+        safe_set = family.safe_set(gain, steps)
+        centre = safe_set.centre()
+        if centre is None:
+            continue
+        safe_set = safe_set.pruned(_FACETS_PER_DIMENSION * len(family.anchor), rng)
+        checked = tighten(family, gain, safe_set, centre, steps, rng)
+        if checked is not None:
+            return family.to_backup(gain, checked[0], FINAL_RUNS), checked[1]
+    raise ProblemError(
+        "the safe set is empty: in simulation, the nonlinear plants leave the limits even from near rest. "
+        "Narrow the parameter ranges, lower the noise or model_error, or move the goal away from the limits"
+    )
+
+
+def _holds(backup: Backup, equilibrium: Array, plant: Plant) -> bool:
+    scaled = backup.directions / plant.scale[:, None]
+    setpoint = scaled.T @ ((equilibrium - backup.anchor) / plant.scale)
+    return backup.excess(equilibrium[: plant.n], setpoint, plant.declared.sensor_noise) <= 0

@@ -1,0 +1,98 @@
+"""The plausible plants linearised about one equilibrium, and the set on which a gain keeps them safe."""
+
+import numpy as np
+
+from safe_rl_gym.numerics.arrays import Array, geometric_steps
+from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.safe_set.backup import Backup
+from safe_rl_gym.safe_set.polytope import Polytope
+
+_BACK_OFF = 0.02  # of the distance from the anchor to a limit
+_SETTLED = 0.03
+_MAX_SETTLING_STEPS = 2000
+
+
+class LinearFamily:
+    """Everything here is scaled: z stands for (z - anchor) / scale.
+
+    Plant i steps to a[i] x + b[i] u + drift[i]. The limits are `limits @ z <= room`.
+    The nominal plant rests at `directions @ s`, for any s.
+    """
+
+    def __init__(self, plant: Plant, anchor: Array) -> None:
+        self.plant, self.anchor = plant, anchor
+        declared, n, scale = plant.declared, plant.n, plant.scale
+        following, jacobians = plant.dynamics.linearise(anchor, plant.dynamics.parameters)
+        jacobians = jacobians * scale / scale[:n, None]
+        self.a, self.b = jacobians[:, :, :n], jacobians[:, :, n:]
+        self.drift = (following - anchor[:n]) / scale[:n]
+        self.directions = np.linalg.svd(jacobians[0] - np.eye(n, len(scale)))[2][n:].T
+
+        rows = np.pad(declared.constraint_rows, [(0, 0), (0, plant.m)])
+        rows = np.vstack([np.eye(len(scale)), -np.eye(len(scale)), rows])
+        lengths = np.linalg.norm(rows * scale, axis=1)
+        self.limits = rows * scale / lengths[:, None]
+        self.room = (np.r_[plant.high, -plant.low, declared.constraint_bounds] - rows @ anchor) / lengths
+        self.margin = _BACK_OFF * np.clip(self.room, 0.05, 1)
+
+    def settling_steps(self, gain: Array) -> int | None:
+        """How long the slowest plausible plant takes to settle, or None if one does not."""
+        radius = np.abs(np.linalg.eigvals(self.a + self.b @ gain)).max()
+        if radius >= 1:
+            return None
+        steps = np.log(_SETTLED) / np.log(max(radius, 0.1)) + 2 * self.plant.n
+        return int(min(steps, _MAX_SETTLING_STEPS))
+
+    def safe_set(self, gain: Array, steps: int, plants: slice = slice(None)) -> Polytope:
+        """One row for each plant, limit and step: the limit's value then, as a function of (e, s)."""
+        plant, n = self.plant, self.plant.n
+        a, b, scale = self.a[plants], self.b[plants], plant.scale
+        closed = a + b @ gain
+        slope = self.directions[n:] - gain @ self.directions[:n]
+        on_state, on_action = self.limits[:, :n] + self.limits[:, n:] @ gain, self.limits[:, n:]
+
+        powers = np.broadcast_to(np.eye(n), closed.shape)[None]
+        while len(powers) <= steps:
+            powers = np.concatenate([powers, powers @ (powers[-1] @ closed)])
+        response = on_state @ powers[: steps + 1]  # (step, plant, limit, state)
+
+        # Noise and model error add up along the way, each with its worst sign at every step.
+        misread = np.abs(gain) @ (plant.declared.sensor_noise / scale[:n])
+        pushed = misread + plant.declared.disturbance / scale[n:]
+        kicks = np.abs(response @ b) @ pushed + np.abs(response) @ (plant.model_error / scale[:n])
+        noise = np.cumsum(kicks, axis=0) - kicks
+        radius = np.abs(np.linalg.eigvals(closed)).max(axis=1)
+        total = noise[-1] + kicks[-max(1, steps // 8) :].max(axis=0) / (1 - radius[:, None])
+
+        picked = geometric_steps(steps)
+        h = np.concatenate([response[picked], np.zeros_like(response[:1])])  # the last is the steady state
+        noise = np.concatenate([noise[picked], total[None]]) + np.abs(on_action) @ misread
+        steady = np.linalg.solve(np.eye(n) - closed, np.dstack([b @ slope, self.drift[plants]]))
+        lasting = (on_state - h) @ steady
+        g = lasting[..., :-1] + h @ self.directions[:n] + on_action @ slope
+        bounds = self.room - self.margin - noise - lasting[..., -1]
+        limit = np.broadcast_to(np.arange(len(self.room)), bounds.shape).ravel()
+        return Polytope(h.reshape(-1, n), g.reshape(-1, plant.m), bounds.ravel(), limit, self.margin[limit])
+
+    def to_backup(self, gain: Array, safe_set: Polytope, simulations: int) -> Backup:
+        plant, n, scale = self.plant, self.plant.n, self.plant.scale
+        on_state = safe_set.h / scale[:n]
+        rows = np.hstack([on_state, safe_set.g - safe_set.h @ self.directions[:n]])
+        bounds = safe_set.b + on_state @ self.anchor[:n]
+        unit = np.maximum(np.linalg.norm(on_state * plant.reach, axis=1), safe_set.margin / 10)
+        return Backup(
+            gain=scale[n:, None] * gain / scale[:n],
+            anchor=self.anchor,
+            directions=scale[:, None] * self.directions,
+            rows=rows / unit[:, None],
+            bounds=bounds / unit,
+            simulations=simulations,
+        )
+
+    def limit_name(self, limit: int) -> str:
+        plant = self.plant
+        names = [*plant.declared.state_names, *(f"action {j}" for j in range(plant.m))]
+        side, entry = divmod(limit, len(names))
+        if side > 1:
+            return f"row {limit - 2 * len(names)} of `constraints`"
+        return f"the {('upper', 'lower')[side]} limit of {names[entry]}"

@@ -1,0 +1,52 @@
+"""Running a backup controller on the nonlinear plausible plants."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.safe_set.linear import LinearFamily
+
+
+def simulate(
+    family: LinearFamily, gain: Array, e: Array, s: Array, steps: int, rng: np.random.Generator
+) -> tuple[NDArray[np.bool_], Array]:
+    """Run from each scaled (e, s), on a plant of its own, with all noise at its bounds: held or flipping.
+
+    Returns which runs stayed safe, and the box (2, n) of the states that they all visited.
+    """
+    plant, n, count = family.plant, family.plant.n, len(e)
+    declared, scale = plant.declared, plant.scale[:, None]
+    setpoint = family.anchor[:, None] + scale * (family.directions @ s.T)
+    gain = scale[n:] * gain / scale[:n].T
+    offset = setpoint[n:] - gain @ setpoint[:n]
+    parameters = np.ascontiguousarray(plant.dynamics.draw_parameters(count, rng).T)
+    misread, pushed, left_out = (
+        bound[:, None] * rng.choice([-1.0, 1.0], (len(bound), count))
+        for bound in (declared.sensor_noise, declared.disturbance, plant.model_error)
+    )
+    misread = gain @ misread
+    period = np.where(rng.random(count) < 0.5, steps, rng.integers(1, steps // 2 + 2, count))
+    countdown, sign = period.copy(), np.ones(count)
+    low, high = declared.action_low[:, None], declared.action_high[:, None]
+
+    z = np.ascontiguousarray(setpoint)
+    x = z[:n]
+    x += scale[:n] * e.T
+    least, most, worst = x.copy(), x.copy(), declared.constraint_rows @ x
+    with np.errstate(all="ignore"):
+        for _ in range(steps):
+            wanted = gain @ x + offset + sign * misread
+            z[n:] = np.clip(wanted, low, high) + sign * pushed
+            np.add(plant.dynamics.step_many(z, parameters), sign * left_out, out=x)
+            np.minimum(least, x, out=least)
+            np.maximum(most, x, out=most)
+            np.maximum(worst, declared.constraint_rows @ x, out=worst)
+            countdown -= 1
+            flipping = np.flatnonzero(countdown == 0)
+            sign[flipping], countdown[flipping] = -sign[flipping], period[flipping]
+    safe = (
+        ((plant.low[:n, None] <= least) & (most <= plant.high[:n, None])).all(axis=0)
+        & (worst <= declared.constraint_bounds[:, None]).all(axis=0)
+        & ((low <= wanted) & (wanted <= high)).all(axis=0)  # a run that ends saturated has not come to rest
+    )
+    return safe, np.array([least.min(axis=1), most.max(axis=1)])
