@@ -1,0 +1,169 @@
+"""Deciding what each transition teaches, and what it says about the model's honesty."""
+
+import warnings
+
+import casadi as ca
+import numpy as np
+
+from safe_rl_gym.errors import ModelMismatchWarning
+from safe_rl_gym.learning.diagnosis import diagnose
+from safe_rl_gym.learning.gaussian_process import GaussianProcess
+from safe_rl_gym.learning.model import ErrorModel
+from safe_rl_gym.learning.watch import Watch
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.buffered import Buffered
+from safe_rl_gym.plant.plant import Plant
+
+_WATCH_BETA = 3.0
+_WILD = 2.0  # a sample this many bounds from the mean is not learned from
+_RESOLUTION = 1 / 3  # of the floor: data never takes a standard deviation below this
+_WORTH_LEARNING = 1.05
+_MAX_PENDING = 10_000
+
+
+class Learner:
+    """The Gaussian process on the prior's error, with the watch on it. It has no side but this state."""
+
+    def __init__(
+        self, plant: Plant, prior: ca.Function, model: ErrorModel, watching: bool, deferred: bool
+    ) -> None:
+        self.plant, self.prior, self.model = plant, prior, model
+        self.watching, self.deferred = watching, deferred
+        self.gp, self.watch = GaussianProcess(model), Watch.start(plant.n, plant.m)
+        self.pending: list[Array] = []  # rows [state, action, target] that wait for the episode's end
+        self.samples = 0
+        self._target_variance = plant.declared.measurement_noise**2 + model.noise_bound**2 / 3
+        self._assessment = self._build_assessment()
+
+    def observe(self, z: Array, following: Array, target: Array, following_is_exact: bool = True) -> None:
+        """Take in one step from z = [state, action]. The watch reads `following`; only `target` is learned."""
+        found = self._assess(z, following, target, 0.0 if following_is_exact else 1.0)
+        # The model does not hold outside its box, nor on a step that ran into a limit.
+        if found["outside"][0] > 0:
+            return
+        if self.watching and self._is_alarming(z, following, found):
+            found = self._assess(z, following, target, 0.0 if following_is_exact else 1.0)
+        if found["surprise"][0] > _WILD and self.watching:
+            return
+        self.samples += 1
+        if not self.deferred:
+            self._learn(found)
+            return
+        self.pending.append(np.concatenate([z, target]))
+        if len(self.pending) >= _MAX_PENDING:
+            self.end_episode()
+
+    def end_episode(self) -> None:
+        for row in self.pending:
+            z, target = np.split(row, [-self.plant.n])
+            self._learn(self._assess(z, target, target, 1.0))
+        self.pending = []
+
+    def is_plausible(self, z: Array, following: Array) -> bool:
+        """Whether a declared plant could have made this step. Nothing that was learned enters this."""
+        found = self._assess(z, following, following, 0.0)
+        return bool(found["in_box"][0] and found["implausibility"][0] <= 0)
+
+    def predict(self, z: Array) -> tuple[Array, Array, Array]:
+        """The next state's mean, standard deviation and floor at z, each (n,)."""
+        found = self._assess(z, z[: self.plant.n], z[: self.plant.n], 0.0)
+        return found["mean"].copy(), np.sqrt(found["variance"]), found["floor"] + self.watch.widening
+
+    @property
+    def advice(self) -> str | None:
+        """What to change in the declaration, if the plant has broken it."""
+        if not self.watch.outside:
+            return None
+        return diagnose(self.plant, self.watch.evidence, self.model.floor + self.model.noise_bound)
+
+    def _learn(self, found: dict[str, Array]) -> None:
+        if found["novelty"][0] > _WORTH_LEARNING:
+            self.gp.update(
+                found["features"], found["error"], found["noise_variance"], found["least_variance"]
+            )
+
+    def _is_alarming(self, z: Array, following: Array, found: dict[str, Array]) -> bool:
+        watch, reach, was_outside = self.watch, self.plant.reach, self.watch.outside
+        alarm = False
+        if found["miss"][0] <= 1:
+            watch.count_fit()
+        elif alarm := watch.count_miss(np.abs(following - found["mean"]), reach):
+            leverage = np.linalg.norm(
+                found["features"][1 : 1 + len(z)][~np.r_[self.plant.symmetric, [False] * self.plant.m]]
+            )
+            self.gp.forget(watch.widening / 2, watch.widening / max(float(leverage), 0.3))
+        if found["implausibility"][0] > 0:
+            watch.count_implausible(np.concatenate([z, following]))
+        else:
+            watch.count_plausible()
+        if watch.outside and not was_outside:
+            warnings.warn(str(self.advice), ModelMismatchWarning, stacklevel=5)
+        elif watch.outside and watch.calm and watch.steps_since_implausible % 10 == 0:
+            watch.outside = not self._evidence_is_stale()
+            return True
+        return alarm
+
+    def _evidence_is_stale(self) -> bool:
+        """Calm alone proves little, as a plant at rest shows nothing. The data since must contradict the evidence."""
+        for row in self.watch.evidence:
+            z, following = np.split(row, [-self.plant.n])
+            found = self._assess(z, following, following, 0.0)
+            if found["miss"][0] <= 1 or not self.is_plausible(z, found["mean"].copy()):
+                return False
+        return True
+
+    def _assess(self, z: Array, following: Array, target: Array, noisy: float) -> dict[str, Array]:
+        arrays = self._assessment.arrays
+        arrays["z"][:], arrays["following"][:], arrays["target"][:], arrays["noisy"][0] = (
+            z,
+            following,
+            target,
+            noisy,
+        )
+        arrays["weights"][:], arrays["root"][:], arrays["widening"][:] = (
+            self.gp.mean,
+            self.gp.root,
+            self.watch.widening,
+        )
+        self._assessment.run()
+        return arrays
+
+    def _build_assessment(self) -> Buffered:
+        model, declared, n, size = self.model, self.plant.declared, self.plant.n, self.model.features.size
+        shapes = {"z": len(model.low), "following": n, "target": n, "noisy": 1, "widening": n}
+        inputs = {name: ca.MX.sym(name, length) for name, length in shapes.items()}
+        inputs |= {"weights": ca.MX.sym("weights", size, n), "root": ca.MX.sym("root", size, n * size)}
+        z, following, target, noisy, widening, weights, root = inputs.values()
+
+        features, prior, floor = model.features.with_gradient(z)[:, 0], self.prior(z), model.floor_at(z)
+        mean = prior + ca.mtimes(features.T, weights).T
+        variance = ca.sum1(ca.reshape(ca.mtimes(features.T, root), size, n) ** 2).T
+        gaussian = declared.measurement_noise**2
+        fixed = floor + widening + model.noise_bound
+        reading_noise = 4 * noisy * declared.measurement_noise
+        in_box = ca.mmax(ca.vertcat(model.low - z, z - model.high)) <= 0
+        touching = ca.vertcat(declared.state_low - following, following - declared.state_high)
+        touching = ca.vertcat(
+            touching, ca.mtimes(ca.DM(declared.constraint_rows), following) - declared.constraint_bounds
+        )
+        least_variance = (_RESOLUTION * floor) ** 2
+        outputs = {
+            "features": features,
+            "mean": mean,
+            "variance": variance,
+            "floor": floor,
+            "error": target - prior,
+            "noise_variance": self._target_variance + floor**2,
+            "least_variance": least_variance,
+            "novelty": ca.mmax(variance / least_variance),
+            "miss": ca.mmax(
+                ca.fabs(following - mean) / (_WATCH_BETA * ca.sqrt(variance) + fixed + reading_noise)
+            ),
+            "surprise": ca.mmax(
+                ca.fabs(target - mean) / (_WATCH_BETA * ca.sqrt(variance + gaussian) + fixed)
+            ),
+            "implausibility": ca.mmax(model.implausibility(z, features, following - prior) - reading_noise),
+            "in_box": in_box,
+            "outside": ca.logic_or(ca.logic_not(in_box), ca.mmax(touching) >= 0),
+        }
+        return Buffered.build("assess", inputs, outputs, weights=(n, size), root=(n, size, size))
