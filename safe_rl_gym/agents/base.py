@@ -1,0 +1,239 @@
+"""The interface that every model-based agent shares: batches, episodes, learning and files."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal, Self
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from safe_rl_gym import storage
+from safe_rl_gym.compatibility import resolve_problem
+from safe_rl_gym.control.decision import Decision, PerformancePlan
+from safe_rl_gym.control.guard import GuardMemory
+from safe_rl_gym.control.settings import Settings, make_settings
+from safe_rl_gym.core import Core, action_dtype
+from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector
+from safe_rl_gym.plant.declaration import Goal
+from safe_rl_gym.problem import Problem
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Memory:
+    """One environment's plans, between two steps."""
+
+    guard: GuardMemory | None = None
+    performance: PerformancePlan | None = None
+
+
+class Agent(ABC):
+    """
+    Args:
+        env: A Gymnasium environment. Only `learn` steps it.
+        problem: What the agent may know; by default, `env.unwrapped.problem`.
+        seed: Seeds the environment in `learn`, and simulated measurements. Decisions are deterministic.
+        preset: "paper" starts from the paper's settings instead of the defaults.
+        settings: Any of the fields of `Settings`, such as `beta` or `performance_horizon`.
+
+    Attributes:
+        last_decisions: One `Decision` for each observation of the last call to `predict`.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env | None = None,
+        problem: Problem | None = None,
+        *,
+        seed: int | None = None,
+        preset: Literal["paper"] | None = None,
+        **settings: Any,
+    ) -> None:
+        checked = make_settings(preset, settings)
+        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+            raise ValueError(f"seed must be None or a whole number from 0 up, got {seed!r}")
+        self._start(env, Core(resolve_problem(env, problem), checked, action_dtype(env)), seed)
+
+    def _start(self, env: gym.Env | None, core: Core, seed: int | None) -> None:
+        self.env, self.core, self.problem, self.goal = env, core, core.problem, core.problem.goal
+        self.last_decisions: tuple[Decision, ...] = ()
+        self._memories: list[Memory] = []
+        self._env_seed = None if seed is None else int(seed)
+        self._rng = np.random.default_rng(seed)
+
+    @abstractmethod
+    def _decide(self, state: Array, memory: Memory) -> tuple[Decision, Memory]: ...
+
+    @property
+    def settings(self) -> Settings:
+        return self.core.settings
+
+    @property
+    def last_decision(self) -> Decision | None:
+        """The last action with its status and plans; after a batch, that of its first observation."""
+        return self.last_decisions[0] if self.last_decisions else None
+
+    @property
+    def advice(self) -> str | None:
+        """Which declaration to widen, while the plant fits none of the declared ones."""
+        return self.core.learner.advice
+
+    def set_goal(self, goal: Goal) -> None:
+        """Aim at another goal from the next step on. What was learned, and the safe set, stay."""
+        self.goal = self.problem.declared.check_goal(goal)
+
+    def reset(self) -> None:
+        """Start a new episode. Forgetting this is safe, as a plan is followed only from inside its tube."""
+        self._memories = []
+        self.core.learner.end_episode()
+
+    def predict(
+        self,
+        observation: ArrayLike,
+        state: Sequence[Memory] | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = True,
+    ) -> tuple[np.ndarray, tuple[Memory, ...] | None]:
+        """The action, (m,), for one observation, or (environments, m) for a batch; and the plans.
+
+        Given `state` or `episode_start`, as Stable-Baselines3 gives them, the plans travel in the returned
+        state and the agent's own are left alone. `deterministic` has no effect: there is no randomness.
+        """
+        states, batched = self._states(observation, "the observation")
+        own = state is None and episode_start is None
+        memories = self._memories if own else self._carried(state, episode_start, len(states))
+        if len(memories) != len(states):
+            memories = [Memory()] * len(states)
+        decisions, memories = zip(*map(self._decide, states, memories), strict=True)
+        self.last_decisions = decisions
+        if own:
+            self._memories = list(memories)
+        action = (
+            np.array([decision.action for decision in decisions]) if batched else decisions[0].action.copy()
+        )
+        return action, None if own else memories
+
+    def observe(
+        self,
+        observation: ArrayLike,
+        action: ArrayLike,
+        next_observation: ArrayLike,
+        info: Mapping[str, Any] | None = None,
+        terminated: bool = False,
+    ) -> None:
+        """Learn from one step of one environment. A step that terminated may hold a crash, and is left out.
+
+        If the problem names a measurement and `info` is omitted, that measurement's noise is simulated.
+        """
+        problem = self.problem
+        z = np.concatenate(
+            [problem.to_state(observation), as_vector(action, problem.n_actions, "the action")]
+        )
+        following = problem.to_state(next_observation, "the next observation")
+        if info is None:
+            target = following + problem.declared.measurement_noise * self._rng.standard_normal(
+                len(following)
+            )
+        else:
+            target = self.core.target(following, info)
+        if not terminated:
+            self.core.learner.observe(z, following, target)
+
+    def fit(self, observations: ArrayLike, actions: ArrayLike, next_observations: ArrayLike) -> Self:
+        """Learn from logged steps, one per row. Steps at a limit, and lone wild ones, are left out."""
+        states, _ = self._states(observations, "observations")
+        following, _ = self._states(next_observations, "next_observations")
+        applied, m = as_numbers(actions, "actions"), self.problem.n_actions
+        if len(following) != len(states) or applied.shape not in [(len(states), m), (len(states) * m,)]:
+            raise ValueError(
+                f"fit needs one row per step: got {len(states)} observations, {len(following)} next observations "
+                f"and actions of shape {applied.shape}, not ({len(states)}, {m})"
+            )
+        if not np.isfinite(applied).all():
+            raise ValueError("actions must be finite")
+        for z, target in zip(np.hstack([states, applied.reshape(-1, m)]), following, strict=True):
+            self.core.learner.observe(z, target, target, following_is_exact=False)
+        self.core.learner.end_episode()
+        return self
+
+    def learn(self, total_timesteps: int) -> Self:
+        """Act and learn on the agent's own environment, starting with a new episode."""
+        if self.env is None:
+            raise ValueError("learn() needs an environment: give one when building or loading the agent")
+        if not (float(total_timesteps).is_integer() and total_timesteps >= 0):
+            raise ValueError(f"total_timesteps must be a whole number from 0 up, got {total_timesteps!r}")
+        ended = True
+        for _ in range(int(total_timesteps)):
+            if ended:
+                observation, _ = self.env.reset(seed=self._env_seed)
+                self._env_seed = None
+                self.reset()
+            action, _ = self.predict(observation)
+            before = np.array(observation)  # an environment may reuse its array
+            observation, _, terminated, truncated, info = self.env.step(action)
+            self.observe(before, action, observation, info, terminated=terminated)
+            ended = terminated or truncated
+        self.core.learner.end_episode()
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the settings, the learned model and the current plans to exactly `path`."""
+        header = {
+            "kind": type(self).__name__,
+            "goal": [None if np.isnan(value) else value for value in self.goal],
+            "rng": self._rng.bit_generator.state,
+            "env_seed": self._env_seed,
+        }
+        storage.save(path, self.core, header, self._memories)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        env: gym.Env | None = None,
+        problem: Problem | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Resume a saved agent, or take over a saved filter's model. `settings` override the saved ones."""
+        saved, agent = storage.Saved.read(path), cls.__new__(cls)
+        agent._start(env, saved.core(resolve_problem(env, problem), action_dtype(env), settings), seed=0)
+        if "goal" in saved.header:
+            with storage.reading(saved.path):
+                agent.set_goal(saved.header["goal"])
+                agent._rng.bit_generator.state, agent._env_seed = (
+                    saved.header["rng"],
+                    saved.header["env_seed"],
+                )
+        if saved.header.get("kind") == cls.__name__ and not settings:
+            agent._memories = saved.records(Memory)
+        return agent
+
+    def _states(self, observations: ArrayLike, name: str) -> tuple[list[Array], bool]:
+        numbers = as_numbers(observations, name)
+        if numbers.ndim != 2 or not len(numbers):
+            return [self.problem.to_state(numbers, name)], False
+        return [
+            self.problem.to_state(row, f"row {index} of {name}") for index, row in enumerate(numbers)
+        ], True
+
+    @staticmethod
+    def _carried(
+        state: Sequence[Memory] | None, episode_start: ArrayLike | None, count: int
+    ) -> Sequence[Memory]:
+        starts = np.zeros(count, bool) if episode_start is None else np.ravel(episode_start)
+        if len(starts) != count:
+            raise ValueError(f"episode_start has {len(starts)} entries for {count} observations")
+        if state is None:
+            return []
+        if not (
+            isinstance(state, Sequence)
+            and len(state) == count
+            and all(isinstance(each, Memory) for each in state)
+        ):
+            raise ValueError(
+                f"state must be None, or what predict returned for the same {count} environments"
+            )
+        return [Memory() if start else memory for start, memory in zip(starts, state, strict=True)]

@@ -1,0 +1,113 @@
+"""Making sure that a problem describes the environment it is used with, as seen through its wrappers."""
+
+from collections.abc import Iterator
+
+import gymnasium as gym
+import numpy as np
+
+from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.problem import Problem
+
+_MOVE_IT = "Put it outside the SafetyFilter, or leave it off the environment given to the agent"
+
+
+def resolve_problem(env: gym.Env | None, problem: Problem | None) -> Problem:
+    """The given problem, or else the environment's own. Raises `ProblemError` if it does not fit `env`."""
+    if problem is not None and not isinstance(problem, Problem):
+        raise TypeError(f"problem must come from Problem.from_ode or Problem.from_step, got {problem!r}")
+    if env is None:
+        if problem is None:
+            raise ProblemError("give an environment, a problem, or both")
+        return problem
+    if not isinstance(env, gym.Env):
+        raise TypeError(
+            f"env must be one Gymnasium environment, got {type(env).__name__}. With vector environments, wrap "
+            "each one in its own SafetyFilter, or give the agent only problem= and call it with batches"
+        )
+    if not isinstance(env.action_space, gym.spaces.Box) or env.action_space.dtype.kind != "f":
+        raise ProblemError(
+            f"the action space is {env.action_space}, but a discrete action cannot be corrected a little: "
+            "use a version of the environment with a continuous Box of actions"
+        )
+    own = getattr(env.unwrapped, "problem", None)
+    problem = own if problem is None else problem
+    if not isinstance(problem, Problem):
+        raise ProblemError(
+            f"{env.unwrapped} has no `problem`: describe it with Problem.from_ode, and pass problem="
+        )
+    for wrapper in wrappers(env):
+        _check_wrapper(wrapper, problem, describes_unwrapped=problem is own)
+    _check_actions(env.action_space, problem)
+    _check_observations(env.observation_space, problem)
+    return problem
+
+
+def wrappers(env: gym.Env) -> Iterator[gym.Wrapper]:
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
+def _check_wrapper(wrapper: gym.Wrapper, problem: Problem, describes_unwrapped: bool) -> None:
+    name, inner = type(wrapper).__name__, wrapper.env
+    if isinstance(wrapper, gym.wrappers.Autoreset):
+        raise ProblemError(f"the wrapper {name} resets inside step(), where a plan cannot see it. {_MOVE_IT}")
+    changes_actions = isinstance(wrapper, gym.ActionWrapper) or wrapper.action_space != inner.action_space
+    # Clipping changes nothing that we send, and a problem may be written in the wrapper's own units.
+    if changes_actions and not isinstance(wrapper, gym.wrappers.ClipAction):
+        in_its_units = _has_limits(wrapper.action_space, problem) and not _has_limits(
+            inner.action_space, problem
+        )
+        if describes_unwrapped or not in_its_units:
+            raise ProblemError(
+                f"the wrapper {name} changes actions after they are certified. {_MOVE_IT}; or write the problem "
+                "in its units, with action_limits equal to its action space"
+            )
+    if isinstance(wrapper, gym.ObservationWrapper) or wrapper.observation_space != inner.observation_space:
+        drifts = isinstance(wrapper, gym.wrappers.NormalizeObservation | gym.wrappers.DelayObservation)
+        if describes_unwrapped or drifts or problem.declared.state_from_observation is None:
+            remedy = "" if drifts else "; or give the problem a state_from_observation that reads its output"
+            raise ProblemError(
+                f"the wrapper {name} changes observations, so they are not the state. {_MOVE_IT}{remedy}"
+            )
+
+
+def _has_limits(space: gym.Space, problem: Problem) -> bool:
+    limits = [problem.declared.action_low, problem.declared.action_high]
+    return (
+        isinstance(space, gym.spaces.Box)
+        and space.shape == (problem.n_actions,)
+        and np.allclose([space.low, space.high], limits, atol=0)
+    )
+
+
+def _check_actions(space: gym.spaces.Box, problem: Problem) -> None:
+    if space.shape != (problem.n_actions,):
+        raise ProblemError(
+            f"the action space has shape {space.shape}, but action_limits has shape ({problem.n_actions},)"
+        )
+    low, high = problem.declared.action_low, problem.declared.action_high
+    if (low.astype(space.dtype) < space.low).any() or (high.astype(space.dtype) > space.high).any():
+        raise ProblemError(
+            f"action_limits, {low} to {high}, reach beyond the action space, {space.low} to {space.high}: "
+            "write the model and its limits in the environment's own action units"
+        )
+
+
+def _check_observations(space: gym.Space, problem: Problem) -> None:
+    if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:
+        raise ProblemError(
+            f"the observation space must be a flat Box, got {space}: wrap the environment in "
+            "gymnasium.wrappers.FlattenObservation, and give the problem a state_from_observation"
+        )
+    if problem.declared.state_from_observation is None and space.shape != (problem.n_states,):
+        raise ProblemError(
+            f"the observation space has shape {space.shape}, but the problem has {problem.n_states} states: "
+            "correct state_limits, or give the problem a state_from_observation"
+        )
+    try:
+        with np.errstate(all="ignore"):
+            problem.to_state(np.clip(np.full(space.shape, 0.5), space.low, space.high))
+    except ValueError as error:
+        if "finite" not in str(error):  # the probe need not be a real observation; only its shape is right
+            raise ProblemError(str(error)) from error

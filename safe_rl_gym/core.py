@@ -1,0 +1,50 @@
+"""What the agents and the filter share: one learner, and one guard that reads it."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import DTypeLike
+
+from safe_rl_gym.control.guard import ActionFormat, Guard
+from safe_rl_gym.control.settings import Settings
+from safe_rl_gym.learning.learner import Learner
+from safe_rl_gym.learning.model import ErrorModel
+from safe_rl_gym.numerics.arrays import Array, as_vector
+from safe_rl_gym.problem import Problem
+
+
+class Core:
+    def __init__(
+        self, problem: Problem, settings: Settings, dtype: DTypeLike, model: ErrorModel | None = None
+    ) -> None:
+        self.problem, self.settings = problem, settings
+        self.learner = Learner(
+            problem.plant,
+            problem.prior,
+            model or problem.error_model,
+            settings.watch,
+            settings.update == "episode",
+        )
+        self.as_sent = ActionFormat(problem.declared.action_low, problem.declared.action_high, dtype)
+        self.guard = Guard(self.learner, problem.backups, settings, self.as_sent)
+
+    def deadline(self) -> float:
+        """When a step that starts now must stop optimising."""
+        return math.inf if self.settings.deadline is None else time.perf_counter() + self.settings.deadline
+
+    def target(self, following: Array, info: Mapping[str, Any]) -> Array:
+        """What the learner trains on: the next state, or the reading that the problem names."""
+        key = self.problem.declared.measurement_key
+        if key is None:
+            return following
+        if key not in info:
+            raise ValueError(f"the problem learns from info[{key!r}], but info has only {list(info)}")
+        return as_vector(info[key], len(following), f"info[{key!r}]")
+
+
+def action_dtype(env: gym.Env | None) -> DTypeLike:
+    return np.float32 if env is None or env.action_space.dtype is None else env.action_space.dtype

@@ -1,0 +1,165 @@
+"""`SafetyFilter`: the guard and its learner as a Gymnasium wrapper, for any agent."""
+
+import math
+import os
+from dataclasses import asdict, replace
+from numbers import Real
+from typing import Any, Literal, Self, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from numpy.typing import ArrayLike
+
+from safe_rl_gym import storage
+from safe_rl_gym.compatibility import resolve_problem, wrappers
+from safe_rl_gym.control.decision import Decision
+from safe_rl_gym.control.guard import GuardMemory, Proposal
+from safe_rl_gym.control.settings import make_settings
+from safe_rl_gym.core import Core, action_dtype
+from safe_rl_gym.envs import ConstrainedEnv
+from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.numerics.arrays import Array, as_numbers
+from safe_rl_gym.problem import Problem
+
+DEFAULT_PENALTY = 0.1
+
+
+class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Passes each action on unchanged if it can be certified, and otherwise the nearest one that can.
+
+    Each step's `info` gains `proposed_action`, `applied_action`, `intervened`, `invalid_action` (the proposal
+    was not finite, or out of range), `safety_status`, `model_mismatch` and `task_reward`.
+
+    Args:
+        env: The environment, beneath any wrapper that changes actions or observations.
+        problem: What the filter may know; by default, `env.unwrapped.problem`.
+        penalty: The reward falls by this times the squared correction, in half-ranges of the action.
+        preset: "paper" starts from the paper's settings instead of the defaults.
+        settings: Any of the fields of `Settings`, such as `beta` or `safety_horizon`.
+
+    Attributes:
+        learning: Set it to False to freeze the model and its watch.
+        last_decision: The last action with its status and plan.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        problem: Problem | None = None,
+        *,
+        penalty: float = DEFAULT_PENALTY,
+        preset: Literal["paper"] | None = None,
+        **settings: Any,
+    ) -> None:
+        checked = make_settings(preset, settings)
+        if not (isinstance(penalty, Real) and 0 <= penalty < math.inf):
+            raise ValueError(f"penalty must be a finite number from 0 up, got {penalty!r}")
+        self.problem = resolve_problem(env, problem)
+        gym.utils.RecordConstructorArgs.__init__(
+            self, problem=problem, penalty=penalty, preset=preset, **settings
+        )
+        gym.Wrapper.__init__(self, env)
+        self.core, self.penalty, self.learning = (
+            Core(self.problem, checked, action_dtype(env)),
+            float(penalty),
+            True,
+        )
+        self.last_decision: Decision | None = None
+        self._state: Array | None = None
+        self._memory: GuardMemory | None = None
+        self._half = self.problem.plant.scale[self.problem.n_states :]
+        self._metric = np.eye(self.problem.n_actions)
+        plant = env.unwrapped
+        self._witness = plant if isinstance(plant, ConstrainedEnv) and problem is None else None
+
+    @property
+    def spec(self) -> EnvSpec | None:
+        """Marked nondeterministic: as the filter learns, the same seed and action may be corrected differently."""
+        spec = super().spec
+        return None if spec is None else replace(spec, nondeterministic=True)
+
+    @property
+    def advice(self) -> str | None:
+        """Which declaration to widen, while the plant fits none of the declared ones."""
+        return self.core.learner.advice
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._state = self._memory = None
+        observation, info = self.env.reset(seed=seed, options=options)
+        self.core.learner.end_episode()
+        self._state = self._read(observation, None)
+        return observation, info
+
+    def step(self, action: ArrayLike) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        core, state = self.core, self._state
+        if state is None:
+            raise gym.error.ResetNeeded("call reset() on the SafetyFilter before step()")
+        proposed = as_numbers(action, "the action")
+        if proposed.shape != self._half.shape:
+            raise ValueError(f"the action must have shape {self._half.shape}, got {proposed.shape}")
+        wanted = core.as_sent.clipped(proposed)
+        invalid = wanted.tolist() != proposed.tolist()
+        if invalid and np.isnan(wanted).any():
+            wanted = np.where(
+                np.isnan(wanted), core.guard.decide(state, None, self._memory, 0.0)[0].action, wanted
+            )
+        decision, self._memory = core.guard.decide(
+            state, Proposal(wanted, self._metric), self._memory, core.deadline()
+        )
+        self.last_decision, applied = decision, decision.action
+
+        self._state = None  # should the environment fail, its state is unknown
+        observation, reward, terminated, truncated, info = self.env.step(applied.copy())
+        self._state = following = self._read(observation, applied)
+        if self.learning and not terminated:
+            core.learner.observe(np.concatenate([state, applied]), following, core.target(following, info))
+
+        info = info | {
+            "proposed_action": proposed,
+            "applied_action": applied.astype(np.float64),
+            "intervened": decision.intervened or invalid,
+            "invalid_action": invalid,
+            "safety_status": decision.status.value,
+            "model_mismatch": core.learner.watch.mismatch,
+            "task_reward": float(reward),
+        }
+        if decision.intervened:
+            correction = (applied - wanted) / self._half
+            reward = float(reward) - self.penalty * float(correction @ correction)
+        return observation, reward, terminated, truncated, info
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the settings and the learned model to exactly `path`. `SafeMPC.load` opens it too."""
+        storage.save(path, self.core, {"kind": type(self).__name__, "penalty": self.penalty})
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], env: gym.Env, problem: Problem | None = None, **settings: Any
+    ) -> Self:
+        """Wrap `env` with the model of a saved filter or agent. `settings` override the saved ones."""
+        saved = storage.Saved.read(path)
+        penalty = settings.pop("penalty", saved.header.get("penalty", DEFAULT_PENALTY))
+        core = saved.core(resolve_problem(env, problem), action_dtype(env), settings)
+        wrapper = cls(env, problem, penalty=penalty, **asdict(core.settings))
+        wrapper.core = core
+        return wrapper
+
+    def _read(self, observation: Any, applied: np.ndarray | None) -> Array:
+        """The state. A built-in environment also shows whether some plain wrapper has tampered on the way."""
+        state, witness = self.problem.to_state(observation, "the environment's observation"), self._witness
+        if witness is not None and witness.last_observation is not None:
+            sent = (
+                applied is None
+                or witness.last_action is None
+                or witness.last_action.tolist() == applied.tolist()
+            )
+            if not sent or witness.last_observation.tolist() != state.tolist():
+                names = ", ".join(type(wrapper).__name__ for wrapper in wrappers(self.env))
+                raise ProblemError(
+                    f"one of the wrappers beneath the SafetyFilter ({names}) changes "
+                    f"{'observations' if sent else 'actions'}: put it outside the filter"
+                )
+        return state

@@ -1,0 +1,130 @@
+"""`Problem`: all that an agent may know about a plant, and what follows from it."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.learning.prior import derive_error_model, prior_step
+from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector
+from safe_rl_gym.plant.declaration import Declaration, Goal, Limits, Options, Parameters, declare
+from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.report import describe
+from safe_rl_gym.safe_set.derivation import derive_backups
+
+
+class Problem:
+    """A rough model with ranges, the limits and a goal. Build one with `from_ode` or `from_step`.
+
+    Building derives the rest, the same way every time, and raises `ProblemError` if the plant cannot be
+    made safe. A problem never changes afterwards, so any number of agents can share it.
+
+    Attributes:
+        goal: Shape (n,), with NaN on the states that have no goal.
+        state_weights: Shape (n,); the task cost of a step is the sum of weight * (state - goal)^2.
+        backups: The backup controllers, each with its safe set.
+        operating_range: Shape (2, n); nothing is certified outside this box.
+        prior: The CasADi function [state, action] -> next state whose error is learned.
+        error_model: The Gaussian process's prior on that error.
+    """
+
+    def __init__(self, declared: Declaration, goal: Goal) -> None:
+        self.declared = declared
+        self.n_states, self.n_actions, self.dt = declared.n_states, declared.n_actions, declared.dt
+        self.goal = declared.check_goal(goal)
+        rng = np.random.default_rng(0)
+        # The matrices are small, so threads only cost time, and would make the rounding depend on the machine.
+        with threadpool_limits(1):
+            self.plant = Plant(declared, self.goal, rng)
+            self.state_weights = self.weights_for(self.goal)
+            self.backups, self.operating_range = derive_backups(self.plant, self.state_weights, rng)
+            self.prior = prior_step(self.plant)
+            self.error_model = derive_error_model(self.plant, self.prior, self.operating_range, rng)
+
+    @classmethod
+    def from_ode(
+        cls,
+        ode: Callable[..., Any],
+        dt: float,
+        parameters: Parameters | None = None,
+        *,
+        state_limits: Limits,
+        action_limits: Limits,
+        goal: Goal,
+        **options: Unpack[Options],
+    ) -> "Problem":
+        """Describe a plant with n states and m actions by its differential equations.
+
+        Args:
+            ode: `ode(x, u, p)` returns the n derivatives of the state, written with NumPy or CasADi
+                functions. `u` is in the environment's action units, and `p` maps names to values.
+            dt: Seconds per step; the action is held for that long.
+            parameters: Each name's (low, high) range, or its value if that is known.
+            state_limits: (low, high), each of shape (n,). A limit may be infinite.
+            action_limits: (low, high), each of shape (m,).
+            goal: n entries, with None where a state has no goal; or {index: value}.
+            options: Noise, model error, costs and overrides; see `Options`.
+        """
+        return cls(declare(ode, True, dt, parameters, state_limits, action_limits, options), goal)
+
+    @classmethod
+    def from_step(
+        cls,
+        step: Callable[..., Any],
+        dt: float = 1.0,
+        parameters: Parameters | None = None,
+        *,
+        state_limits: Limits,
+        action_limits: Limits,
+        goal: Goal,
+        **options: Unpack[Options],
+    ) -> "Problem":
+        """Like `from_ode`, but `step(x, u, p)` returns the next state, and `dt` is only reported."""
+        return cls(declare(step, False, dt, parameters, state_limits, action_limits, options), goal)
+
+    def to_state(self, observation: ArrayLike, name: str = "the observation") -> Array:
+        """The state, shape (n,), that one observation stands for. Raises ValueError if it is malformed."""
+        convert = self.declared.state_from_observation
+        if convert is None:
+            return as_vector(observation, self.n_states, name)
+        numbers = as_numbers(observation, name)
+        if not np.isfinite(numbers).all():
+            raise ValueError(f"{name} must be finite, got {numbers}")
+        try:
+            state = convert(numbers)
+        except (IndexError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"state_from_observation failed on {name}, of shape {numbers.shape}: {error}"
+            ) from error
+        return as_vector(state, self.n_states, "the result of state_from_observation")
+
+    def violates(self, state: ArrayLike) -> bool:
+        """Whether a state, shape (n,), breaks a limit."""
+        return self.declared.violates(np.asarray(state))
+
+    def task_cost(self, state: ArrayLike, action: ArrayLike | None = None) -> float:
+        """The cost of arriving at a state, (n,). Only a user's own cost reads the action, (m,)."""
+        if self.declared.cost is None:
+            return float(self.state_weights @ np.nan_to_num(np.asarray(state) - self.goal) ** 2)
+        action = self.plant.anchor[self.n_states :] if action is None else action
+        return float(self.declared.cost(state, action, np.nan_to_num(self.goal)))
+
+    def weights_for(self, goal: Array) -> Array:
+        """The state weights (n,) for a goal: as declared, or else one over each state's squared scale."""
+        given = self.declared.state_weights
+        weights = np.where(
+            np.isnan(goal), 0, self.plant.scale[: self.n_states] ** -2.0 if given is None else given
+        )
+        if not weights.any():
+            raise ProblemError("state_weights is zero on every state that has a goal")
+        return weights
+
+    def report(self) -> str:
+        """What was derived, and what the guarantee rests on."""
+        return describe(self.plant, self.goal, self.backups, self.operating_range, self.error_model)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Problem":
+        return self

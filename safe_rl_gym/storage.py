@@ -1,0 +1,189 @@
+"""The saved form of an agent or a filter: a NumPy .npz archive of plain arrays and one JSON header.
+
+It holds the learner's basis and prior as well as its posterior, so it does not depend on how a later release
+derives them. Array names are part of the format: changing one needs a new version and a migration.
+"""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_type_hints
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from safe_rl_gym import __version__
+from safe_rl_gym.control.settings import Settings, make_settings
+from safe_rl_gym.core import Core
+from safe_rl_gym.errors import FileFormatError
+from safe_rl_gym.files import write_atomically
+from safe_rl_gym.learning.model import ErrorModel
+from safe_rl_gym.learning.watch import Watch
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.problem import Problem
+
+FORMAT, VERSION = "safe-rl-gym agent", 1
+MAX_BYTES = 256 * 2**20
+
+Record = TypeVar("Record")
+
+
+def save(
+    path: str | os.PathLike[str], core: Core, header: dict[str, Any], records: Sequence[Any] = ()
+) -> None:
+    """Write the core, the caller's own JSON `header`, and `records`: dataclasses of arrays, or None."""
+    learner, gp = core.learner, core.learner.gp
+    model = learner.model
+    probes = np.random.default_rng(0).uniform(model.low, model.high, (8, len(model.low)))
+    header = header | {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": __version__,
+        "settings": asdict(core.settings),
+        "samples": learner.samples,
+        "records": len(records),
+    }
+    arrays = {"header": np.array(json.dumps(header)), "probes": probes, "pending": np.array(learner.pending)}
+    arrays |= {f"problem.{name}": value for name, value in _fingerprint(core.problem, probes).items()}
+    arrays |= {f"gp.{name}": getattr(gp, name) for name in ("mean", "root", "drift", "spread")}
+    for name, record in [("model", model), ("watch", learner.watch), *enumerate(records)]:
+        arrays |= _flatten(str(name), record)
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    write_atomically(path, buffer.getvalue())
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """A file that has been read, and is of a version that this release opens."""
+
+    path: Path
+    header: dict[str, Any]
+    arrays: dict[str, Array]
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Saved":
+        path = Path(path)
+        with (
+            path.open("rb") as file,
+            reading(path),
+            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+        ):
+            if sum(entry.file_size for entry in archive.zip.infolist()) > MAX_BYTES:
+                raise FileFormatError(f"{path} holds more than the limit of {MAX_BYTES // 2**20} MiB")
+            header = json.loads(str(archive["header"]))
+            if header["format"] != FORMAT:
+                raise KeyError("format")
+            if header["version"] > VERSION:
+                raise FileFormatError(
+                    f"{path} has format version {header['version']}, and this release reads up to {VERSION}: "
+                    "upgrade safe-rl-gym"
+                )
+            return cls(path, header, {name: archive[name] for name in archive.files if name != "header"})
+
+    def core(self, problem: Problem, dtype: DTypeLike, overrides: dict[str, Any]) -> Core:
+        """A core with the saved settings, changed by `overrides`, and all that was learned."""
+        with reading(self.path):
+            saved_settings = asdict(Settings(**self.header["settings"]))
+        settings = make_settings(None, saved_settings | overrides)
+        with reading(self.path):
+            self._check_problem(problem)
+            core = Core(problem, settings, dtype, self._record("model", ErrorModel))
+            learner = core.learner
+            for name in ("mean", "root", "drift", "spread"):
+                getattr(learner.gp, name)[:] = self.arrays[f"gp.{name}"]
+            learner.watch, learner.samples = self._record("watch", Watch), int(self.header["samples"])
+            learner.pending = list(self.arrays["pending"])
+        return core
+
+    def records(self, kind: type[Record]) -> list[Record]:
+        with reading(self.path):
+            return [
+                self._record(str(index), kind)
+                for index in range(min(self.header["records"], len(self.arrays)))
+            ]
+
+    def _check_problem(self, problem: Problem) -> None:
+        probes = self.arrays["probes"]
+        fits = probes.shape[1] == problem.n_states + problem.n_actions
+        for name, value in (_fingerprint(problem, probes) if fits else {"state_limits": np.zeros(0)}).items():
+            saved = self.arrays[f"problem.{name}"]
+            size = np.abs(np.nan_to_num(value, posinf=0, neginf=0)).max(initial=0)
+            if saved.shape != value.shape or not np.allclose(saved, value, 1e-6, 1e-9 * size, equal_nan=True):
+                raise FileFormatError(
+                    f"{self.path} was saved for another problem: they differ in {name}. Load it with the "
+                    "environment or problem that it was trained on"
+                )
+
+    def _record(self, name: str, kind: Any) -> Any:
+        """Undo `_flatten`, guided by the type annotations."""
+        optional = type(None) in get_args(kind)
+        kind = get_args(kind)[0] if optional else kind
+        if optional and not any(key == name or key.startswith(f"{name}.") for key in self.arrays):
+            return None
+        if isinstance(kind, type) and is_dataclass(kind):
+            return kind(
+                **{
+                    field: self._record(f"{name}.{field}", hint)
+                    for field, hint in get_type_hints(kind).items()
+                }
+            )
+        return kind(self.arrays[name]) if kind in (int, float, bool) else self.arrays[name]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report whatever a damaged file causes as a `FileFormatError`."""
+    try:
+        yield
+    except FileFormatError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        OSError,
+        EOFError,
+        LookupError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+        MemoryError,
+    ) as error:
+        raise FileFormatError(
+            f"{path} is truncated, damaged or not a saved safe-rl-gym agent ({type(error).__name__}: {error})"
+        ) from error
+
+
+def _flatten(name: str, record: Any) -> dict[str, Any]:
+    if not is_dataclass(record):
+        return {} if record is None else {name: np.asarray(record)}
+    parts = (_flatten(f"{name}.{field.name}", getattr(record, field.name)) for field in fields(record))
+    return {key: value for part in parts for key, value in part.items()}
+
+
+def _fingerprint(problem: Problem, probes: Array) -> dict[str, Array]:
+    """The declaration in numbers. They are compared with a tolerance, as rounding differs between machines."""
+    declared, n = problem.declared, problem.n_states
+    by_name = np.argsort(declared.parameter_names)
+    parameters = np.array([declared.parameter_low, declared.parameter_high, declared.prior_parameters])
+    return {
+        "state_limits": np.array([declared.state_low, declared.state_high]),
+        "action_limits": np.array([declared.action_low, declared.action_high]),
+        "constraints": np.column_stack([declared.constraint_rows, declared.constraint_bounds]),
+        "operating_range": np.array([declared.operating_low, declared.operating_high]),
+        "dt": np.array([declared.dt, declared.continuous]),
+        "parameters": parameters[:, by_name],
+        "equations": np.array(
+            [[declared.equations(z[:n], z[n:], p).full() for z in probes] for p in parameters]
+        ),
+        "prior": np.array([declared.linear_prior], float),
+        "goal": problem.goal,
+        "model_error": np.zeros(0) if declared.model_error is None else declared.model_error,
+        "noise": np.r_[declared.sensor_noise, declared.disturbance, declared.measurement_noise],
+    }
