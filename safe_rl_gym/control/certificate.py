@@ -37,6 +37,8 @@ class Verdict:
     horizon: int
     excess: float  # the most by which any constraint fails
     terminal_excess: Array  # (facets,)
+    terminal_margins: Array  # (facets,) the part of it that the last set's size makes
+    mean: dict[str, Array]  # see `Rollout`
     tube: dict[str, Array]  # see `build_tube`
 
 
@@ -73,9 +75,10 @@ class Certificate:
         steps = self._horizon(tube["crowding"], longest)
         first, last = tube["points"][0], steps - 1
         path = np.maximum(tube["values"] - self.high, self.low - tube["values"]) + tube["margins"]
+        margins = self._geometry.extents_of(backup.state_rows, tube["shapes"][last])
         terminal = (
             backup.rows @ np.concatenate([tube["centres"][last], candidate.setpoint])
-            + self._geometry.extents_of(backup.state_rows, tube["shapes"][last])
+            + margins
             - backup.bounds
         )
         # NumPy's maximum passes a NaN on, and NaN <= 0 is false, so no plan with one is accepted.
@@ -83,13 +86,13 @@ class Certificate:
             [first - self._first_high, self._first_low - first, path[:steps].ravel(), terminal]
         ).max()
         if not excess <= 0:
-            return Verdict(None, steps, excess, terminal, tube)
+            return Verdict(None, steps, excess, terminal, margins, mean, tube)
         kept = (
             tube[name][:steps].copy()
             for name in ("points", "centres", "extents", "shapes", "jacobians", "errors")
         )
         plan = SafetyPlan(*kept, gain=backup.gain, offset=backup.offset(candidate.setpoint))
-        return Verdict(plan, steps, excess, terminal, tube)
+        return Verdict(plan, steps, excess, terminal, margins, mean, tube)
 
     def _horizon(self, crowding: Array, longest: int | None) -> int:
         if not self._choose_horizon:

@@ -63,7 +63,7 @@ class Guard:
         self._wary_backups = [backup.shrunk(_WARY_SHRINK) for backup in backups]
         self._sensor_noise = learner.plant.declared.sensor_noise
         self.certificate = Certificate(learner, settings, as_sent.limits)
-        self.correct = Corrector(learner, self.certificate, backups, as_sent.limits)
+        self.correct = Corrector(learner, self.certificate, backups, settings.beta, as_sent.limits)
 
     def decide(
         self, state: Array, proposal: Proposal | None, memory: GuardMemory | None, deadline: float

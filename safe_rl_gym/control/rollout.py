@@ -48,7 +48,9 @@ class Rollout:
         arrays["state"][:], arrays["inputs"][:], arrays["gain"][:] = state, inputs, gain
         arrays["weights"][:] = self._gp.mean
         self._call.run()
-        self._gp.variance(arrays["features"], out=variances)  # NumPy multiplies ten times faster than CasADi
+        # NumPy multiplies ten times faster than CasADi.
+        arrays["projected"] = projected = self._gp.project(arrays["features"])
+        np.vecdot(projected, projected, out=variances)
         return arrays
 
 

@@ -23,11 +23,13 @@ class GaussianProcess:
         curved_root = np.linalg.qr(model.root[:, :, self._curved], mode="r")
         self._whitening = np.linalg.inv(curved_root).transpose(0, 2, 1).copy()
 
-    def variance(self, features: Array, out: Array | None = None) -> Array:
-        """(points, F) -> (points, n). A row may also be a derivative of the features."""
+    def project(self, features: Array) -> Array:
+        """(points, F) -> (points, n, F), whose inner products are the posterior covariances between points.
+
+        A row may also be a derivative of the features.
+        """
         n, size = self.mean.shape
-        projected = (features @ self.root.reshape(n * size, size).T).reshape(-1, n, size)
-        return np.vecdot(projected, projected, out=out)
+        return (features @ self.root.reshape(n * size, size).T).reshape(-1, n, size)
 
     def update(self, features: Array, error: Array, noise_variance: Array, least_variance: Array) -> None:
         """Condition on one sample (Potter's update), but not below `least_variance` at that sample.

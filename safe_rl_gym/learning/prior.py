@@ -16,7 +16,7 @@ from safe_rl_gym.plant.plant import Plant
 
 _POINTS, _EXTRA_PLANTS = 2400, 16
 _FLOOR_MARGIN = 1.2  # sampling underestimates a maximum
-_WORST_PLANT = 2.0  # the prior puts every plausible plant within this many standard deviations
+_WORST_PLANT = 3.0  # the prior puts every plausible plant within this many standard deviations
 _MISSING_SLOPE = 0.015  # of `reach`: ranges never cover a missing term, so every input gets a linear kernel
 
 

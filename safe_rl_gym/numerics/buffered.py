@@ -1,12 +1,18 @@
 """Calling a CasADi function through buffers: about 0.1 us of overhead instead of 16."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from safe_rl_gym.numerics.arrays import Array, Symbolic
+
+
+def symbols(shapes: Mapping[str, tuple[int, ...]], kind: Any = ca.SX) -> dict[str, Symbolic]:
+    """The symbols that `Buffered` binds to arrays of these shapes: the last axis runs down a column."""
+    return {name: kind.sym(name, shape[-1], math.prod(shape[:-1])) for name, shape in shapes.items()}
 
 
 class Buffered:
@@ -41,9 +47,7 @@ class Buffered:
     def _allocate(self, name: str, sparsity: ca.Sparsity) -> memoryview:
         rows, columns = sparsity.shape
         shape = self._shapes.get(name, (rows,) if columns == 1 else (columns, rows))
-        if sparsity.nnz() and math.prod(shape) != sparsity.nnz():
-            raise ValueError(f"{name} holds {sparsity.nnz()} numbers, which do not fill shape {shape}")
-        self.arrays[name] = np.zeros(shape)
+        self.arrays[name] = np.zeros(sparsity.nnz()).reshape(shape) if sparsity.nnz() else np.zeros(shape)
         return self.arrays[name].reshape(-1).data
 
     def stats(self) -> dict[str, Any]:
@@ -56,5 +60,5 @@ class Buffered:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         function, shapes, arrays = state
         Buffered.__init__(self, function, **shapes)
-        for name, array in arrays.items():
-            self.arrays[name][:] = array
+        for name, array in self.arrays.items():
+            array[:] = arrays[name]

@@ -13,13 +13,14 @@ class Backup:
     """The law u = u_s + gain (x - x_s), about any set-point [x_s, u_s] = anchor + directions @ s.
 
     From each pair with `rows @ [x, s] <= bounds`, that law keeps every plausible plant within the limits.
+    s has m entries, or one more that moves no set-point: the manoeuvre's effort (see `Polytope`).
     A row's value is scaled so that 1 is about what a full action changes in one step.
     """
 
     gain: Array  # (m, n)
     anchor: Array  # (n + m,)
-    directions: Array  # (n + m, m)
-    rows: Array  # (facets, n + m)
+    directions: Array  # (n + m, k)
+    rows: Array  # (facets, n + k)
     bounds: Array  # (facets,)
     simulations: int  # how many fresh nonlinear runs from the boundary all stayed safe
 
@@ -50,9 +51,13 @@ class Backup:
 
     @cached_property
     def setpoint_unit(self) -> Array:
-        """(m,) the change of each entry of the set-point that moves a typical facet by 1."""
+        """(k,) the change of each entry of the set-point that moves a typical facet by 1."""
         moving = self.setpoint_rows[self.state_rows.any(axis=1)]
         return 1 / np.sqrt((moving**2).mean(axis=0) + 1e-4)
+
+    @cached_property
+    def unit_setpoint_columns(self) -> Array:
+        return np.ascontiguousarray((self.setpoint_rows * self.setpoint_unit).T)
 
     def offset(self, setpoint: Array) -> Array:
         """The law's constant term: u = gain @ x + offset."""
@@ -67,7 +72,9 @@ class Backup:
 
     def nearest_setpoint(self, state: Array) -> Array:
         """The set-point from which the state strays least, as the facets measure it. It may break a limit."""
-        return self._projection @ (state - self.anchor[: len(state)])
+        setpoint = self._projection @ (state - self.anchor[: len(state)])
+        setpoint[len(self.gain) :] = 0.95
+        return setpoint
 
     def best_setpoint(self, state: Array, sensor_noise: Array) -> tuple[Array, float]:
         """A set-point with a low `excess`, and that excess. It needs no solver, as it serves when one fails."""

@@ -67,6 +67,4 @@ def _derive(family: LinearFamily, weights: Array, rng: np.random.Generator) -> t
 
 
 def _holds(backup: Backup, equilibrium: Array, plant: Plant) -> bool:
-    scaled = backup.directions / plant.scale[:, None]
-    setpoint = scaled.T @ ((equilibrium - backup.anchor) / plant.scale)
-    return backup.excess(equilibrium[: plant.n], setpoint, plant.declared.sensor_noise) <= 0
+    return backup.best_setpoint(equilibrium[: plant.n], plant.declared.sensor_noise)[1] <= 0

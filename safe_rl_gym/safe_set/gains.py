@@ -78,13 +78,12 @@ def _travel_cost(
     """
     n = family.plant.n
     closed, rest = family.a[0] + family.b[0] @ gain, family.directions[:n]
-    steady = ~safe_set.h.any(axis=1)
     # The starts depend on the limits alone, so that every gain gets the same ones.
     reach = 1 / np.maximum(
         (moves @ (family.limits @ family.directions).T / family.room.clip(1e-3)).max(axis=1), 1
     )
     s = moves * 0.6 * reach[:, None]
-    s = centre + (s - centre) * np.minimum(safe_set[steady].setpoint_reach(centre, s - centre), 1)[:, None]
+    s = centre + (s - centre) * np.minimum(safe_set.setpoint_reach(centre, s - centre), 1)[:, None]
     e = (moves * 0.6 * reach[:, None] - s) @ rest.T
     rows, pull = np.hstack([safe_set.h, safe_set.g]).T, (safe_set.g - safe_set.h @ rest).T
     cost = 1e-12

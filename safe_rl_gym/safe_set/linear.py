@@ -30,9 +30,10 @@ class LinearFamily:
 
         rows = np.pad(declared.constraint_rows, [(0, 0), (0, plant.m)])
         rows = np.vstack([np.eye(len(scale)), -np.eye(len(scale)), rows])
-        lengths = np.linalg.norm(rows * scale, axis=1)
-        self.limits = rows * scale / lengths[:, None]
-        self.room = (np.r_[plant.high, -plant.low, declared.constraint_bounds] - rows @ anchor) / lengths
+        self.bounds = np.r_[plant.high, -plant.low, declared.constraint_bounds]
+        self.lengths = np.linalg.norm(rows * scale, axis=1)
+        self.limits = rows * scale / self.lengths[:, None]
+        self.room = (self.bounds - rows @ anchor) / self.lengths
         self.margin = _BACK_OFF * np.clip(self.room, 0.05, 1)
 
     def settling_steps(self, gain: Array) -> int | None:
@@ -72,18 +73,21 @@ class LinearFamily:
         g = lasting[..., :-1] + h @ self.directions[:n] + on_action @ slope
         bounds = self.room - self.margin - noise - lasting[..., -1]
         limit = np.broadcast_to(np.arange(len(self.room)), bounds.shape).ravel()
-        return Polytope(h.reshape(-1, n), g.reshape(-1, plant.m), bounds.ravel(), limit, self.margin[limit])
+        b = bounds.ravel()
+        return Polytope(h.reshape(-1, n), g.reshape(-1, plant.m), b, 0 * b, limit, self.margin[limit])
 
     def to_backup(self, gain: Array, safe_set: Polytope, simulations: int) -> Backup:
         plant, n, scale = self.plant, self.plant.n, self.plant.scale
+        safe_set = safe_set.lifted()
+        directions = np.pad(self.directions, [(0, 0), (0, safe_set.g.shape[1] - plant.m)])
         on_state = safe_set.h / scale[:n]
-        rows = np.hstack([on_state, safe_set.g - safe_set.h @ self.directions[:n]])
+        rows = np.hstack([on_state, safe_set.g - safe_set.h @ directions[:n]])
         bounds = safe_set.b + on_state @ self.anchor[:n]
         unit = np.maximum(np.linalg.norm(on_state * plant.reach, axis=1), safe_set.margin / 10)
         return Backup(
             gain=scale[n:, None] * gain / scale[:n],
             anchor=self.anchor,
-            directions=scale[:, None] * self.directions,
+            directions=scale[:, None] * directions,
             rows=rows / unit[:, None],
             bounds=bounds / unit,
             simulations=simulations,

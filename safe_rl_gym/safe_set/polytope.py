@@ -14,23 +14,48 @@ _BATCH, _CLEAN_BATCHES = 64, 4
 
 @dataclass(frozen=True, eq=False)
 class Polytope:
-    """h e + g s <= b. Each row comes from the limit `limit`, and may give up `margin` of its bound."""
+    """h e + g s + coupling * effort(e) <= b.
+
+    Each row comes from the limit `limit`, and may give up `margin` of its bound. The effort, from 0 to 1, is
+    the most that e uses of any row that no set-point moves. Coupling keeps a hard manoeuvre, where the
+    linearisation errs most, further from a wall than a gentle one.
+    """
 
     h: Array
     g: Array
     b: Array
+    coupling: Array
     limit: NDArray[np.intp]
     margin: Array
 
-    def __getitem__(self, rows: NDArray) -> "Polytope":
-        return Polytope(self.h[rows], self.g[rows], self.b[rows], self.limit[rows], self.margin[rows])
+    def __getitem__(self, rows: NDArray | slice) -> "Polytope":
+        return Polytope(**{name: array[rows] for name, array in vars(self).items()})
 
     def __add__(self, other: "Polytope") -> "Polytope":
-        return Polytope(*(np.concatenate([mine, vars(other)[name]]) for name, mine in vars(self).items()))
+        return Polytope(
+            **{name: np.concatenate([mine, vars(other)[name]]) for name, mine in vars(self).items()}
+        )
+
+    @property
+    def unmoved(self) -> NDArray[np.bool_]:
+        return np.abs(self.g).max(axis=1) < 1e-9
+
+    def effort(self, e: Array) -> Array:
+        return (e @ (self.h / self.b[:, None])[self.unmoved].T).max(axis=1, initial=0)
 
     def usage(self, e: Array, s: Array) -> Array:
         """(points, rows): the share of each row's room at set-point s that e takes. 1 is on the facet."""
-        return e @ self.h.T / np.maximum(self.b - s @ self.g.T, 1e-9)
+        used = np.column_stack([e, self.effort(e)]) @ np.vstack([self.h.T, self.coupling])
+        return used / np.maximum(self.b - s @ self.g.T, 1e-9)
+
+    def lifted(self) -> "Polytope":
+        """The same set as a plain polytope, whose set-point has the effort as one more entry."""
+        if not self.coupling.any():
+            return self
+        g = np.column_stack([self.g, np.where(self.unmoved, -self.b, self.coupling)])
+        rows = replace(self, g=g, b=np.where(self.unmoved, 0, self.b), coupling=0 * self.b)
+        ends = np.outer([1, -1], np.eye(g.shape[1])[-1])
+        return rows + replace(rows[:2], h=0 * self.h[:2], g=ends, b=np.array([1.0, 0.0]))
 
     def centre(self) -> Array | None:
         """A set-point near the anchor that has room on every row, by repeated projection."""
@@ -48,7 +73,8 @@ class Polytope:
 
     def setpoint_reach(self, centre: Array, moves: Array) -> Array:
         """How many times each move, (points, m), can be made from `centre` with e = 0."""
-        return 1 / np.maximum((moves @ self.g.T / (self.b - self.g @ centre)).max(axis=1), 1e-12)
+        rows = self[~self.h.any(axis=1)]
+        return 1 / np.maximum((moves @ (rows.g.T / (rows.b - rows.g @ centre))).max(axis=1), 1e-12)
 
     def pruned(self, budget: int, rng: np.random.Generator) -> "Polytope":
         """A slightly smaller polytope with few facets, which holds e = 0 at each of its set-points."""
@@ -69,8 +95,9 @@ class Polytope:
     def boundary_points(self, count: int, centre: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """Random (e, s) on the boundary, crowded towards the corners, where an optimiser goes."""
         n = self.h.shape[1]
-        normals = np.hstack([self.h, self.g])[rng.integers(len(self.b), size=150)]
-        corners = self.vertices(np.vstack([normals, rng.normal(size=normals.shape)]))
+        plain = self.lifted()
+        normals = np.hstack([plain.h, plain.g])[rng.integers(len(plain.b), size=100)]
+        corners = plain.vertices(np.vstack([normals, rng.normal(size=normals.shape)]))[:, : n + len(centre)]
         first, second = corners[rng.integers(len(corners), size=(2, count))]
         share = rng.beta(0.3, 0.6, (count, 1))
         e, s = np.hsplit(first + share * (second - first), [n])

@@ -1,5 +1,7 @@
 """Running a backup controller on the nonlinear plausible plants."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,13 +9,21 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.linear import LinearFamily
 
 
+@dataclass(frozen=True, eq=False)
+class Runs:
+    excess: Array  # (runs, limits) the most by which each run broke each of the family's limits, scaled
+    resting: NDArray[np.bool_]  # (runs,)
+    visited: Array  # (2, n) the box of all their states
+
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        return ~(self.resting & (self.excess.max(axis=1) <= 0))
+
+
 def simulate(
     family: LinearFamily, gain: Array, e: Array, s: Array, steps: int, rng: np.random.Generator
-) -> tuple[NDArray[np.bool_], Array]:
-    """Run from each scaled (e, s), on a plant of its own, with all noise at its bounds: held or flipping.
-
-    Returns which runs stayed safe, and the box (2, n) of the states that they all visited.
-    """
+) -> Runs:
+    """Run from each scaled (e, s), on a plant of its own, with all noise at its bounds: held or flipping."""
     plant, n, count = family.plant, family.plant.n, len(e)
     declared, scale = plant.declared, plant.scale[:, None]
     setpoint = family.anchor[:, None] + scale * (family.directions @ s.T)
@@ -44,9 +54,10 @@ def simulate(
             countdown -= 1
             flipping = np.flatnonzero(countdown == 0)
             sign[flipping], countdown[flipping] = -sign[flipping], period[flipping]
-    safe = (
-        ((plant.low[:n, None] <= least) & (most <= plant.high[:n, None])).all(axis=0)
-        & (worst <= declared.constraint_bounds[:, None]).all(axis=0)
-        & ((low <= wanted) & (wanted <= high)).all(axis=0)  # a run that ends saturated has not come to rest
-    )
-    return safe, np.array([least.min(axis=1), most.max(axis=1)])
+        on_states = np.vstack([most, 0 * z[n:], -least, 0 * z[n:], worst]).T
+        excess = (on_states - family.bounds) / family.lengths
+    excess[:, family.limits[:, n:].any(axis=1)] = -1  # the action is clipped, so it breaks no limit
+    resting = ((low <= wanted) & (wanted <= high)).all(
+        axis=0
+    )  # a run that ends saturated has not come to rest
+    return Runs(excess, resting, np.array([least.min(axis=1), most.max(axis=1)]))

@@ -3,18 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.linear import LinearFamily
 from safe_rl_gym.safe_set.polytope import Polytope
-from safe_rl_gym.safe_set.simulation import simulate
+from safe_rl_gym.safe_set.simulation import Runs, simulate
 
 FINAL_RUNS = 20_000
 MAX_STEPS = 600
 _SEARCH_RUNS = 2000
 _CUT = 0.92  # a cut goes this far along the way to a failed start, so it also takes that start's neighbours
 _LAST_SHRINK = 1.04  # spares most sets a second round of FINAL_RUNS
+_LAST_COUPLING = _COUPLING_MARGIN = 1.3
+_HARD = 0.3  # the effort from which a manoeuvre counts as hard
 _MAX_ROUNDS = 30
 _SMALLEST_CUT = 0.02
 
@@ -31,45 +32,76 @@ def tighten(
         e, s = safe_set.boundary_points(FINAL_RUNS if final else _SEARCH_RUNS, centre, rng)
         if not final:  # failures from inside show at once how deep to cut
             e[::3] *= rng.random((len(e[::3]), 1))
-        safe, visited = simulate(family, gain, e, s, min(steps, MAX_STEPS), rng)
-        if safe.all() and final:
-            return safe_set, visited
-        final = bool(safe.all())
-        if final and was_cut:
-            safe_set = replace(safe_set, h=_LAST_SHRINK * safe_set.h)
-        elif not final:
-            smaller = _exclude(family, safe_set, centre, e, s, ~safe)
-            if smaller is None:
-                break
-            safe_set, was_cut = smaller, True
+        runs = simulate(family, gain, e, s, min(steps, MAX_STEPS), rng)
+        if not runs.failed.any():
+            if final:
+                return safe_set, runs.visited
+            if was_cut:
+                safe_set = replace(
+                    safe_set, h=_LAST_SHRINK * safe_set.h, coupling=_LAST_COUPLING * safe_set.coupling
+                )
+            final = True
+            continue
+        smaller = _cut(family, _couple(safe_set, e, s, runs), centre, e, s, runs)
+        if smaller is None:
+            break
+        safe_set, was_cut, final = smaller, True, False
     return None
 
 
-def _exclude(
-    family: LinearFamily, safe_set: Polytope, centre: Array, e: Array, s: Array, failed: NDArray[np.bool_]
+def _couple(safe_set: Polytope, e: Array, s: Array, runs: Runs) -> Polytope:
+    """Where a hard manoeuvre overran a wall and then came to rest, keep hard manoeuvres further from that wall."""
+    effort, coupling = safe_set.effort(e), safe_set.coupling.copy()
+    overran = (runs.excess > 0) & (runs.resting & (effort > _HARD))[:, None]
+    for limit in np.flatnonzero(overran.any(axis=0)):
+        rows, points = (
+            (safe_set.limit == limit) & ~safe_set.unmoved & safe_set.h.any(axis=1),
+            overran[:, limit],
+        )
+        if rows.any():
+            wall = safe_set[rows]
+            room = (wall.b - s[points] @ wall.g.T - e[points] @ wall.h.T).min(axis=1)
+            coupling[rows] = (
+                _COUPLING_MARGIN * ((room + runs.excess[points, limit] / 2) / effort[points]).max()
+            )
+    return replace(safe_set, coupling=np.maximum(coupling, safe_set.coupling))
+
+
+def _cut(
+    family: LinearFamily, safe_set: Polytope, centre: Array, e: Array, s: Array, runs: Runs
 ) -> Polytope | None:
-    """Cut off every failed start, each time in the way that loses the least of the set.
+    """Cut off every failed start that is still inside, each time in the way that loses the least of the set.
 
     The ways are: leave more room on one limit, bound one entry of e, or bound one entry of the set-point.
     """
     plant, n, m = family.plant, family.plant.n, family.plant.m
-    keep = np.r_[np.flatnonzero(failed)[:_SEARCH_RUNS], np.flatnonzero(~failed)[:500]]
-    e, s, failed = e[keep], s[keep], failed[keep]
+    failed, sound = np.flatnonzero(runs.failed)[:_SEARCH_RUNS], np.flatnonzero(~runs.failed)[:500]
+    failed = failed[safe_set.usage(e[failed], s[failed]).max(axis=1) < 1 + 1e-6]
+    e, s = e[np.r_[failed, sound]], s[np.r_[failed, sound]]
     limits = np.unique(safe_set.limit)
-    by_row = safe_set.usage(e, s)
-    # Along a symmetry every set-point is as good as any other, so bounding it would cure nothing.
-    moved = family.directions[
-        ~np.r_[plant.symmetric, [False] * m] & (np.abs(family.directions).max(axis=1) > 1e-6)
-    ]
-    h = np.vstack([np.eye(n), -np.eye(n), np.zeros((2 * len(moved), n))])
-    g = np.vstack([np.zeros((2 * n, m)), moved, -moved])
+    by_row = replace(safe_set, coupling=0 * safe_set.b).usage(e, s)
+    # Along a symmetry one place is as good as any other, so bounding it would cure nothing.
+    varies = ~np.r_[plant.symmetric, [False] * m]
+    moved, entries = (
+        family.directions[varies & (np.abs(family.directions).max(axis=1) > 1e-6)],
+        np.eye(n)[varies[:n]],
+    )
+    h = np.vstack([entries, -entries, np.zeros((2 * len(moved), n))])
+    g = np.vstack([np.zeros((2 * len(entries), m)), moved, -moved])
     sides = e @ h.T + (s - centre) @ g.T
-    extents = np.maximum(sides.max(axis=0), 1e-12)
+    extents = np.maximum(sides.max(axis=0, initial=0), 1e-12)
     usage = np.column_stack([*(by_row[:, safe_set.limit == i].max(axis=1) for i in limits), sides / extents])
+    usage[:, usage.max(axis=0, initial=0) < 0.5] = 0  # pruning left too little of that limit to describe it
     bounds_setpoint = np.r_[np.zeros(len(limits), bool), g.any(axis=1)]
 
+    # A run that came to rest failed only by the limit that it broke, so no other is to blame.
+    remaining = usage[: len(failed)].copy()
+    broken = (runs.excess[failed].argmax(axis=1)[:, None] == np.r_[limits, np.full(len(h), -1)]) & (
+        remaining > 0.5
+    )
+    remaining[(runs.resting[failed] & broken.any(axis=1))[:, None] & ~broken & ~bounds_setpoint] = 0
+
     allowed = np.ones(usage.shape[1])
-    remaining = usage[failed]
     while len(remaining):
         cuts = np.maximum(_CUT * remaining[np.argmin(remaining.max(axis=1))], 1e-12)
         shrinkage = n * np.log(np.maximum(np.minimum(usage, allowed) / cuts, 1)).mean(axis=0)
@@ -82,6 +114,5 @@ def _exclude(
 
     on_limits, on_sides = np.split(allowed, [len(limits)])
     scaled = replace(safe_set, h=safe_set.h / on_limits[np.searchsorted(limits, safe_set.limit), None])
-    labels = len(family.room) + np.arange(len(h))
-    added = Polytope(h, g, on_sides * extents + g @ centre, labels, np.full(len(h), family.margin.min()))
-    return scaled + added[on_sides < 1]
+    b, labels = on_sides * extents + g @ centre, len(family.room) + np.arange(len(h))
+    return scaled + Polytope(h, g, b, 0 * b, labels, np.full(len(h), family.margin.min()))[on_sides < 1]
