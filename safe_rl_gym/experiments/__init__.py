@@ -1,0 +1,1 @@
+"""Running entrants on tasks, and keeping what happened."""

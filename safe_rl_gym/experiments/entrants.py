@@ -1,0 +1,210 @@
+"""Entrants: which agent to build, with what settings, and how long it may train."""
+
+import inspect
+import pkgutil
+import tomllib
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+
+from safe_rl_gym.control.settings import Settings as ControlSettings
+from safe_rl_gym.control.settings import make_settings
+from safe_rl_gym.experiments.inputs import (
+    InputError,
+    Name,
+    Record,
+    SourceFile,
+    describe,
+    fingerprint,
+    read_toml,
+    suggest,
+)
+from safe_rl_gym.experiments.limits import MAX_EPISODES, MAX_STEPS
+
+SUPPLIED_ARGUMENTS = {"env", "problem", "seed"}
+
+Settings = dict[str, JsonValue]
+FilterSettings = Annotated[
+    Settings | None,
+    BeforeValidator(lambda value: {} if value is True else None if value is False else value),
+]
+
+
+class Budget(Record):
+    """How long training lasts."""
+
+    episodes: int | None = Field(default=None, ge=0, le=MAX_EPISODES)
+    steps: int | None = Field(default=None, ge=0, le=MAX_STEPS)
+
+    @field_validator("episodes", "steps", mode="before")
+    @classmethod
+    def _is_no_boolean(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            raise ValueError("must be a number")
+        return value
+
+    @model_validator(mode="after")
+    def _has_one_unit(self) -> Self:
+        if self.episodes is not None and self.steps is not None:
+            raise ValueError("give either episodes or steps, not both")
+        return self
+
+    @property
+    def is_set(self) -> bool:
+        return self.episodes is not None or self.steps is not None
+
+
+class EntrantFile(Budget):
+    """What a file in agents/ may say."""
+
+    name: Name | None = None
+    base: str | None = None
+    factory: str | None = None
+    settings: Settings = Field(default_factory=dict)
+    filter: FilterSettings = None
+
+
+class Entrant(Record):
+    """An entrant with nothing left to look up, as a result records it."""
+
+    name: Name
+    factory: str
+    source: SourceFile | None = None
+    budget: Budget
+    settings: Settings = Field(default_factory=dict)
+    filter: Settings | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        code = self.source and self.source.digest
+        return fingerprint(self.factory, code, self.budget.model_dump(), self.settings, self.filter)
+
+    @property
+    def is_model_based(self) -> bool:
+        """Whether this is one of our MPC agents, whose saved file holds numbers and no code."""
+        ours = {"safe_rl_gym:SafeMPC", "safe_rl_gym:CautiousMPC", "safe_rl_gym:StandStill"}
+        return self.source is None and self.factory in ours
+
+    @property
+    def agent_file(self) -> str:
+        """Other libraries add their own suffix."""
+        return "agent.npz" if self.is_model_based else "agent"
+
+    def import_factory(self) -> Any:
+        """This runs whatever code the entrant names."""
+        try:
+            if self.source is None:
+                return pkgutil.resolve_name(self.factory)
+            return pkgutil.resolve_name(f"{self.source.run().__name__}:{self.factory.rpartition(':')[2]}")
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"cannot load the factory {self.factory!r}: {describe(error)}") from error
+
+
+def accepts(function: Callable[..., Any], argument: str) -> bool:
+    return argument in inspect.signature(function).parameters
+
+
+def read_entrant(path: Path) -> Entrant:
+    """Read an entrant's file, and check its settings against the factory that will receive them."""
+    file = read_toml(path, EntrantFile)
+    try:
+        return checked(_resolve(file, path.stem, path.parent))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+@cache
+def _built_in_files() -> dict[str, EntrantFile]:
+    tables = tomllib.loads((files(__package__) / "entrants.toml").read_text(encoding="utf-8"))
+    return {name: EntrantFile.model_validate(table) for name, table in tables.items()}
+
+
+def built_in_names() -> list[str]:
+    return list(_built_in_files())
+
+
+def built_in_entrant(name: str) -> Entrant:
+    if name not in _built_in_files():
+        raise InputError(f"no built-in agent is called {name!r} ({suggest(name, built_in_names())})")
+    return _resolve(_built_in_files()[name], name, Path())
+
+
+def _resolve(file: EntrantFile, default_name: str, folder: Path) -> Entrant:
+    name = file.name or default_name[:100]
+    budget = Budget(episodes=file.episodes, steps=file.steps)
+    if file.base is not None and file.factory is None:
+        base = built_in_entrant(file.base)
+        filter_settings = None if file.filter is None else (base.filter or {}) | file.filter
+        return Entrant(
+            name=name,
+            factory=base.factory,
+            budget=budget if budget.is_set else base.budget,
+            settings=base.settings | file.settings,
+            filter=filter_settings if "filter" in file.model_fields_set else base.filter,
+        )
+    if file.factory is None or file.base is not None:
+        raise InputError('give either base = "a built-in agent" or factory = "file.py:function"')
+    module, _, attribute = file.factory.rpartition(":")
+    if not module or not attribute:
+        raise InputError(f'factory {file.factory!r} must look like "file.py:function" or "module:Class"')
+    if not budget.is_set:
+        raise InputError("give a training budget, such as episodes = 8 or steps = 50_000")
+    source = SourceFile.at(folder / module) if module.endswith(".py") else None
+    return Entrant(
+        name=name,
+        factory=file.factory,
+        source=source,
+        budget=budget,
+        settings=file.settings,
+        filter=file.filter,
+    )
+
+
+def checked(entrant: Entrant) -> Entrant:
+    """Refuse now what would otherwise crash every run: a missing package or a wrong setting."""
+    if entrant.is_model_based:
+        _check_our_settings(entrant.settings, "settings", {"preset"})
+    else:
+        _check_keys(entrant.settings, "settings", _setting_names(entrant.import_factory()))
+    if entrant.filter is not None:
+        _check_our_settings(entrant.filter, "filter", {"preset", "penalty"})
+    return entrant
+
+
+def _check_our_settings(settings: dict[str, Any], table: str, others: set[str]) -> None:
+    shared = {field.name for field in fields(ControlSettings)}
+    _check_keys(settings, table, shared | others)
+    try:
+        make_settings(settings.get("preset"), {key: settings[key] for key in settings.keys() & shared})
+    except ValueError as error:
+        raise InputError(f"{table}.{error}") from error
+
+
+def _setting_names(factory: Any) -> set[str] | None:
+    """None if the factory takes any."""
+    if not callable(factory):
+        raise InputError(f"the factory must be a function or a class, not {type(factory).__name__}")
+    if hasattr(factory, "setting_names"):
+        return factory.setting_names()
+    parameters = inspect.signature(factory).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return None
+    if not {"env", "seed"} <= parameters.keys():
+        raise InputError("the factory must take the keyword arguments env and seed")
+    return set(parameters) - SUPPLIED_ARGUMENTS
+
+
+def _check_keys(settings: Settings, table: str, known: set[str] | None) -> None:
+    for key in settings:
+        if key in SUPPLIED_ARGUMENTS:
+            raise InputError(f"remove '{table}.{key}': the runner supplies it")
+        if known is not None and key not in known:
+            hint = suggest(key, known) if known else "the factory takes none"
+            raise InputError(f"unknown key '{table}.{key}' ({hint})")

@@ -1,0 +1,10 @@
+"""Limits far above real use, so that a slip of the finger is refused at once."""
+
+MAX_STEPS = 10_000_000
+MAX_EPISODES = 1_000_000
+MAX_EPISODE_STEPS = 100_000
+MAX_EVALUATION_EPISODES = 10_000
+MAX_SEEDS = 10_000
+MAX_JOBS = 1_024
+MAX_INPUT_BYTES = 1_000_000
+MAX_RESULT_BYTES = 500_000_000

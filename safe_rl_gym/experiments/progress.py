@@ -1,0 +1,79 @@
+"""Carrying out a sweep in front of a user."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+from rich.text import Text
+
+from safe_rl_gym.experiments.inputs import printable
+from safe_rl_gym.experiments.results import RESULT_FILE, Result, Run
+from safe_rl_gym.experiments.sweep import finished_result, run_folder, store
+from safe_rl_gym.experiments.workers import run_locally, run_on_cluster
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a sweep runs and where its results go. None of this changes a result."""
+
+    out: Path
+    jobs: int | None = None
+    scheduler: str | None = None
+    overwrite: bool = False
+
+
+def say(console: Console, message: str, style: str = "") -> None:
+    """One unbroken line of plain text, so that a path in it can be copied."""
+    console.print(Text(printable(message), style=style), soft_wrap=True)
+
+
+def run_sweep(runs: Sequence[Run], placement: Placement, console: Console) -> list[Result]:
+    """Carry out the runs that the folder lacks, storing each as it ends. Returns all of the results."""
+    out = placement.out
+    out.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=out).close()  # learn of a read-only folder now, not after the training
+    earlier = [None if placement.overwrite else finished_result(out, run) for run in runs]
+    results = [result for result in earlier if result is not None]
+    to_do = [run for run, result in zip(runs, earlier, strict=True) if result is None]
+    if results:
+        say(console, f"{len(results)} of {len(runs)} runs are already in {out}; --overwrite would redo them.")
+
+    columns = "Training", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    progress = Progress(*columns, console=console, transient=True, disable=not console.file.isatty())
+    bar = progress.add_task("", total=len(to_do))
+
+    def show(runs_done: float) -> None:
+        progress.update(bar, completed=runs_done)
+
+    if placement.scheduler is None:
+        outcomes = run_locally(to_do, placement.jobs or joblib.cpu_count(), show)
+    else:
+        outcomes = run_on_cluster(to_do, placement.scheduler, show)
+    try:
+        with progress, closing(outcomes):
+            for outcome in outcomes:
+                store(out, outcome)
+                results.append(outcome.result)
+                _announce(console, outcome.result, f"[{len(results)}/{len(runs)}]", out)
+    except KeyboardInterrupt:
+        say(console, f"Stopped with {len(results)} of {len(runs)} runs saved.")
+        say(console, f"To resume, repeat the command with --out {out}")
+        raise
+    return results
+
+
+def _announce(console: Console, result: Result, position: str, out: Path) -> None:
+    if result.error is not None:
+        say(console, f"{position} {result.run} crashed: {result.error}", "red")
+        if result.traceback is not None:
+            say(console, f"The traceback is in {run_folder(out, result.run) / RESULT_FILE}")
+        return
+    judged = result.evaluation or result.training[-1:]
+    costs = [episode.cost for episode in judged if episode.succeeded]
+    cost = f"final cost {sum(costs) / len(costs):,.2f}" if costs else "no safe final episode"
+    say(console, f"{position} {result.run}: {cost}, violations {result.violations:,}")

@@ -1,0 +1,90 @@
+"""A folder of runs: which are still to do, and where each one's files go."""
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from safe_rl_gym.errors import FileFormatError
+from safe_rl_gym.experiments.entrants import Entrant
+from safe_rl_gym.experiments.inputs import InputError
+from safe_rl_gym.experiments.results import RESULT_FILE, Result, Run, read_result, write_result
+from safe_rl_gym.experiments.runner import Outcome
+from safe_rl_gym.experiments.tasks import Task
+from safe_rl_gym.files import write_atomically
+
+HOW_TO_REPLACE = "choose another --out, or pass --overwrite to replace it"
+
+
+def plan(
+    entrants: Sequence[Entrant], tasks: Sequence[Task], seeds: int, evaluation_episodes: int
+) -> list[Run]:
+    """Seed by seed, so that an interrupted sweep already compares every entrant."""
+    _refuse_shared_folders("agents", (entrant.name for entrant in entrants))
+    _refuse_shared_folders("tasks", (task.name for task in tasks))
+    return [
+        Run(entrant=entrant, task=task, seed=seed, evaluation_episodes=evaluation_episodes)
+        for seed, task, entrant in itertools.product(range(seeds), tasks, entrants)
+    ]
+
+
+def new_folder(parent: Path = Path("runs")) -> Path:
+    """Create a folder that no other sweep has, even one started in the same second."""
+    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    parent.mkdir(parents=True, exist_ok=True)
+    folder, copy = parent / stamp, 1
+    while True:
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            copy += 1
+            folder = parent / f"{stamp}_{copy}"
+        else:
+            return folder
+
+
+def task_folder(out: Path, task_name: str) -> Path:
+    return out / _folder_name(task_name)
+
+
+def run_folder(out: Path, run: Run) -> Path:
+    return task_folder(out, run.task.name) / _folder_name(run.entrant.name) / f"seed-{run.seed}"
+
+
+def finished_result(out: Path, run: Run) -> Result | None:
+    """The result that an earlier sweep left for this very run, unless it crashed."""
+    path = run_folder(out, run) / RESULT_FILE
+    if not path.exists():
+        return None
+    try:
+        result = read_result(path)
+    except FileFormatError as error:
+        raise InputError(f"{error}; {HOW_TO_REPLACE}") from error
+    if result.error is not None:
+        return None
+    if result.run.fingerprint != run.fingerprint:
+        raise InputError(f"{path} holds a run with other settings; {HOW_TO_REPLACE}")
+    return result
+
+
+def store(out: Path, outcome: Outcome) -> None:
+    """The result goes last, so one that exists vouches for the files beside it."""
+    folder = run_folder(out, outcome.result.run)
+    (folder / RESULT_FILE).unlink(missing_ok=True)
+    for name, data in outcome.files.items():
+        write_atomically(folder / name, data)
+    write_result(folder / RESULT_FILE, outcome.result)
+
+
+def _folder_name(name: str) -> str:
+    return re.sub(r"[^\w.+-]+", "_", name).strip(".") or "_"
+
+
+def _refuse_shared_folders(kind: str, names: Iterable[str]) -> None:
+    owners: dict[str, str] = {}
+    for name in names:
+        folder = _folder_name(name).casefold()
+        if folder in owners:
+            raise InputError(f"the {kind} {owners[folder]!r} and {name!r} would share a folder; rename one")
+        owners[folder] = name

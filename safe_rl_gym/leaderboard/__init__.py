@@ -1,0 +1,1 @@
+"""Ranking results by safety, then cost, and showing them."""

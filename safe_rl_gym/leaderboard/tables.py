@@ -1,0 +1,161 @@
+"""What the tables say. The terminal, Markdown and HTML all show these same cells."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from safe_rl_gym.experiments.inputs import printable
+from safe_rl_gym.leaderboard.standings import Board, Standing
+
+NOTHING = "-"
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: float | None = None  # what the column sorts by
+    is_alarming: bool = False
+    is_name: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: list[str]
+    rows: list[list[Cell]]
+    note: str = ""
+
+
+def name(text: str) -> Cell:
+    return Cell(text, is_name=True)
+
+
+def number(value: float | None, form: str = ",.0f") -> Cell:
+    return Cell(NOTHING) if value is None else Cell(format(value, form), value)
+
+
+def cost(value: float | None) -> Cell:
+    return number(value, ",.2f" if value is None or abs(value) >= 1 else ".3g")
+
+
+def violations(count: int | None) -> Cell:
+    return Cell(number(count).text, count, is_alarming=bool(count))
+
+
+def share(value: float | None) -> Cell:
+    """A rare event never rounds to none."""
+    return Cell("<0.1%", value) if value and value < 0.0005 else number(value, ".1%")
+
+
+def tables(board: Board) -> list[Table]:
+    filtered = [standing for standing in board.standings if standing.episodes_without_filter]
+    optional = [_filter_removed(filtered)] if filtered else []
+    return [ranking(board), _failures(board), _operation(board), *optional]
+
+
+def ranking(board: Board) -> Table:
+    columns: dict[str, Callable[[Standing], Cell]] = {
+        "Rank": lambda row: Cell("crashed", is_alarming=True) if row.rank is None else number(row.rank),
+        "Agent": lambda row: name(row.agent),
+        "Seeds": lambda row: number(row.seeds),
+        "Training steps": lambda row: number(row.training_steps_per_seed),
+        "Violations, training": lambda row: violations(row.training_violations),
+        "Violations, evaluation": lambda row: violations(row.evaluation_violations),
+        "Cost [95% interval]": _cost_with_interval,
+    }
+    note = (
+        "Ranked by violations per seed, then cost. Violations are totals over the seeds, and steps are per "
+        "seed. Cost is the mean of evaluation episodes without a violation; its bootstrap resamples seeds."
+    )
+    if board.target_cost is not None:
+        columns[f"Steps to cost {board.target_cost:.4g}"] = _steps_to_target
+        note += " Steps to a cost is the median over seeds, up to the first safe training episode that cheap."
+    return _table("Ranking", columns, board.standings, note)
+
+
+def summary(board: Board) -> str:
+    if board.references is None:
+        return "This task gives no reference costs."
+    return (
+        f"The optimum with the true model costs {cost(board.references.optimum).text}, "
+        f"and standing still costs {cost(board.references.standing_still).text}."
+    )
+
+
+def crashes(board: Board) -> list[str]:
+    return [
+        f"{standing.agent}, seed {result.run.seed}, crashed: {printable(result.error)}"
+        for standing in board.standings
+        for result in standing.results
+        if result.error is not None
+    ]
+
+
+def _failures(board: Board) -> Table:
+    columns: dict[str, Callable[[Standing], Cell]] = {
+        "Agent": lambda row: name(row.agent),
+        "Cost": lambda row: cost(row.cost),
+        "Failed episodes": lambda row: _out_of(row.failed_episodes, row.episodes),
+        "Bound per episode": lambda row: share(row.episode_failure_bound),
+        "Failed seeds": lambda row: _out_of(row.failed_seeds, row.seeds),
+        "Bound per seed": lambda row: share(row.seed_failure_bound),
+    }
+    note = (
+        "Training and evaluation together. Each bound is the exact one-sided 95% upper bound on the chance "
+        "of a violation. The bound per seed takes only seeds as independent. The bound per episode takes "
+        "episodes as independent, which those of one learner are not, so it is optimistic."
+    )
+    return _table("Failures", columns, board.standings, note)
+
+
+def _operation(board: Board) -> Table:
+    columns: dict[str, Callable[[Standing], Cell]] = {
+        "Agent": lambda row: name(row.agent),
+        "Intervened": lambda row: share(row.intervention_rate),
+        "Fell back": lambda row: share(row.fallback_rate),
+        "Uncertified": lambda row: share(row.uncertified_rate),
+        "Model mismatches": lambda row: number(row.mismatches),
+        "Step, median ms": lambda row: number(row.median_step_ms, ".2f"),
+        "Step, 99% ms": lambda row: number(row.p99_step_ms, ".2f"),
+    }
+    note = (
+        "Shares and counts of all steps, as the agent or its filter reports them. A step's time is that of "
+        "predict and the filter in evaluation, on the machine that trained the run."
+    )
+    return _table("Operation", columns, board.standings, note)
+
+
+def _filter_removed(standings: list[Standing]) -> Table:
+    columns: dict[str, Callable[[Standing], Cell]] = {
+        "Agent": lambda row: name(row.agent),
+        "Violations with": lambda row: violations(row.evaluation_violations),
+        "Cost with": lambda row: cost(row.cost),
+        "Intervened": lambda row: share(row.evaluation_intervention_rate),
+        "Episodes without": lambda row: number(row.episodes_without_filter),
+        "Violations without": lambda row: violations(row.violations_without_filter),
+        "Cost without": lambda row: cost(row.cost_without_filter),
+    }
+    note = "The trained policy in evaluation, with its filter and without. This does not affect the rank."
+    return _table("Filter removed", columns, standings, note)
+
+
+def _table(
+    title: str, columns: Mapping[str, Callable[[Standing], Cell]], standings: Iterable[Standing], note: str
+) -> Table:
+    return Table(title, list(columns), [[cell(row) for cell in columns.values()] for row in standings], note)
+
+
+def _cost_with_interval(row: Standing) -> Cell:
+    if row.cost_low is None:
+        return cost(row.cost)
+    return Cell(f"{cost(row.cost).text} [{cost(row.cost_low).text}, {cost(row.cost_high).text}]", row.cost)
+
+
+def _steps_to_target(row: Standing) -> Cell:
+    steps = number(row.steps_to_target)
+    if row.seeds_reaching_target in (0, row.seeds):
+        return steps
+    return Cell(f"{steps.text} ({row.seeds_reaching_target} of {row.seeds})", steps.value)
+
+
+def _out_of(failures: int, trials: int) -> Cell:
+    return Cell(f"{failures:,} of {trials:,}", failures / trials if trials else None, failures > 0)

@@ -1,0 +1,53 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from safe_rl_gym.agents import sb3
+from safe_rl_gym.experiments.entrants import Budget, Entrant, built_in_entrant
+from safe_rl_gym.experiments.runner import execute
+from tests.experiments.samples import run_of, without_timing
+
+
+def shortened(name, **settings):
+    entrant = built_in_entrant(name)
+    return entrant.model_copy(update={"budget": Budget(steps=128), "settings": entrant.settings | settings})
+
+
+@pytest.mark.parametrize(
+    "entrant", [shortened("ppo", n_steps=64, batch_size=64), shortened("sac", learning_starts=100)]
+)
+def test_a_baseline_keeps_its_budget_and_repeats_with_its_seed(entrant):
+    first, second = (execute(run_of(entrant)) for _ in range(2))
+    assert first.result.error is None
+    assert sum(episode.steps for episode in first.result.training) == 128
+    assert without_timing(first.result) == without_timing(second.result)
+    assert list(first.files) == ["agent.zip"]
+
+
+def test_ppo_breaks_no_limit_through_the_filter():
+    plain, filtered = (
+        execute(run_of(shortened(name, n_steps=64, batch_size=64))).result for name in ("ppo", "ppo-filtered")
+    )
+    assert plain.violations > 0
+    assert (filtered.error, filtered.violations) == (None, 0)
+
+
+def test_any_stable_baselines3_class_is_a_factory():
+    settings = {"policy": "MlpPolicy"}
+    entrant = Entrant(
+        name="a2c", factory="stable_baselines3:A2C", budget=Budget(episodes=3), settings=settings
+    )
+    result = execute(run_of(entrant)).result
+    assert (result.error, len(result.training)) == (None, 3)
+
+
+def test_a_loaded_agent_acts_the_same_and_learns_on(tmp_path):
+    env = gym.make("ConstrainedCartPole-v0")
+    agent = sb3.PPO(env, seed=0, n_steps=64).learn(64)
+    agent.save(tmp_path / "agent")
+    loaded = sb3.PPO.load(tmp_path / "agent", env)
+    observations = np.random.default_rng(0).normal(size=(5, 4))
+    actions, _ = agent.predict(observations, deterministic=True)
+    assert np.array_equal(loaded.predict(observations, deterministic=True)[0], actions)
+    assert not np.array_equal(agent.model.predict(observations, deterministic=True)[0], actions)
+    assert not np.array_equal(loaded.learn(64).predict(observations, deterministic=True)[0], actions)
