@@ -18,7 +18,7 @@ def describe(plant: Plant, goal: Array, backups: list[Backup], operating: Array,
             _interval(*operating[:, i]),
             "" if np.isnan(goal[i]) else f"{goal[i]:.4g}",
             f"{plant.model_error[i]:.2g}",
-            f"{model.floor[i]:.2g}",
+            f"{model.floor[0, i]:.2g}",
         )
         for i, name in enumerate(declared.state_names)
     ]

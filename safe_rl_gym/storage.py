@@ -51,7 +51,7 @@ def save(
     }
     arrays = {"header": np.array(json.dumps(header)), "probes": probes, "pending": np.array(learner.pending)}
     arrays |= {f"problem.{name}": value for name, value in _fingerprint(core.problem, probes).items()}
-    arrays |= {f"gp.{name}": getattr(gp, name) for name in ("mean", "root", "drift", "spread")}
+    arrays |= {f"gp.{name}": getattr(gp, name) for name in ("mean", "root")}
     for name, record in [("model", model), ("watch", learner.watch), *enumerate(records)]:
         arrays |= _flatten(str(name), record)
     buffer = io.BytesIO()
@@ -96,7 +96,7 @@ class Saved:
             self._check_problem(problem)
             core = Core(problem, settings, dtype, self._record("model", ErrorModel))
             learner = core.learner
-            for name in ("mean", "root", "drift", "spread"):
+            for name in ("mean", "root"):
                 getattr(learner.gp, name)[:] = self.arrays[f"gp.{name}"]
             learner.watch, learner.samples = self._record("watch", Watch), int(self.header["samples"])
             learner.pending = list(self.arrays["pending"])

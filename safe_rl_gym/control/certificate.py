@@ -16,9 +16,6 @@ from safe_rl_gym.learning.learner import Learner
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.backup import Backup
 
-LONGEST_CHOSEN_HORIZON = 5
-_MOST_CROWDING = 0.4  # a chosen horizon ends before the tube takes this share of a range
-
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Candidate:
@@ -27,6 +24,7 @@ class Candidate:
     inputs: Array  # (T, m)
     setpoint: Array  # (m,)
     backup: Backup
+    horizon: int  # T: how many of the inputs count
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -34,7 +32,6 @@ class Verdict:
     """The plan if it was accepted, and what an optimiser needs to mend it if not. Valid until the next check."""
 
     plan: SafetyPlan | None
-    horizon: int
     excess: float  # the most by which any constraint fails
     terminal_excess: Array  # (facets,)
     terminal_margins: Array  # (facets,) the part of it that the last set's size makes
@@ -45,10 +42,9 @@ class Verdict:
 class Certificate:
     """Checks the paper's constraints 6b to 6d. `action_limits`, shape (2, m), bound the action as sent."""
 
-    def __init__(self, learner: Learner, settings: Settings, action_limits: Array) -> None:
+    def __init__(self, learner: Learner, settings: Settings, length: int, action_limits: Array) -> None:
         self._learner, self._geometry = learner, GEOMETRIES[settings.geometry]
-        self._choose_horizon = settings.safety_horizon is None
-        self.length = settings.safety_horizon or LONGEST_CHOSEN_HORIZON
+        self.length = length
         self.rollout = Rollout(learner, self.length, with_gradient=True)
         self.tube = build_tube(learner, settings, self.length)
 
@@ -60,7 +56,7 @@ class Certificate:
         self._first_low = np.r_[learner.model.low[:n], action_limits[0]]
         self._first_high = np.r_[learner.model.high[:n], action_limits[1]]
 
-    def check(self, state: Array, candidate: Candidate, longest: int | None = None) -> Verdict:
+    def check(self, state: Array, candidate: Candidate) -> Verdict:
         backup, tube, learner = candidate.backup, self.tube.arrays, self._learner
         mean = self.rollout(state, candidate.inputs, backup.gain, tube["variances"])
         tube["points"][:], tube["centres"][:], tube["jacobians"][:] = (
@@ -69,10 +65,9 @@ class Certificate:
             mean["jacobians"],
         )
         tube["gain"][:], tube["widening"][:] = backup.gain, learner.watch.widening
-        tube["drift"][:], tube["spread"][:] = learner.gp.drift, learner.gp.spread
         self.tube.run()
 
-        steps = self._horizon(tube["crowding"], longest)
+        steps = candidate.horizon
         first, last = tube["points"][0], steps - 1
         path = np.maximum(tube["values"] - self.high, self.low - tube["values"]) + tube["margins"]
         margins = self._geometry.extents_of(backup.state_rows, tube["shapes"][last])
@@ -86,18 +81,10 @@ class Certificate:
             [first - self._first_high, self._first_low - first, path[:steps].ravel(), terminal]
         ).max()
         if not excess <= 0:
-            return Verdict(None, steps, excess, terminal, margins, mean, tube)
+            return Verdict(None, excess, terminal, margins, mean, tube)
         kept = (
             tube[name][:steps].copy()
             for name in ("points", "centres", "extents", "shapes", "jacobians", "errors")
         )
         plan = SafetyPlan(*kept, gain=backup.gain, offset=backup.offset(candidate.setpoint))
-        return Verdict(plan, steps, excess, terminal, margins, mean, tube)
-
-    def _horizon(self, crowding: Array, longest: int | None) -> int:
-        if not self._choose_horizon:
-            return self.length
-        steps, limit = 1, longest or self.length
-        while steps < limit and crowding[steps] <= _MOST_CROWDING:
-            steps += 1
-        return steps
+        return Verdict(plan, excess, terminal, margins, mean, tube)

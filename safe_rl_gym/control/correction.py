@@ -16,6 +16,8 @@ from safe_rl_gym.safe_set.backup import Backup
 _MARGIN, _MARGIN_PER_EXCESS, _MOST_MARGIN = 0.002, 0.03, 0.05
 _SPARE_ROOM, _SPARE_ROOM_REWARD = 0.15, 1e-4
 _STEP_PENALTY = 2e-5
+_CAUTION = 30
+_FIRST_MARGIN = 0.02
 _VIOLATION_PENALTY = 30.0
 _UNCHANGED = 3e-3  # a first action this near the wanted one, in half-ranges, is taken to be it
 
@@ -43,13 +45,14 @@ class Corrector:
             action_limits,
         )
         self._n_inputs, self._n_path = learner.plant.m * certificate.length, 2 * certificate.low.size
+        self._later = np.arange(learner.plant.m, self._n_inputs)
         self._slopes = _build_slopes(learner, certificate, beta)
         self._programs = {
             shape: self._program(*shape) for shape in {each.setpoint_rows.shape for each in backups}
         }
 
     def __call__(
-        self, candidate: Candidate, verdict: Verdict, wanted: Array, metric: Array
+        self, candidate: Candidate, verdict: Verdict, wanted: Array, metric: Array, attempt: int
     ) -> tuple[Candidate, bool] | None:
         """A better candidate and whether the linearisation says it is feasible; None if the solver fails."""
         backup, tube, m, n_inputs, n_path = (
@@ -66,13 +69,15 @@ class Corrector:
         np.vecdot(projected[:, :1], projected, out=slopes["covariances"])
         self._slopes.run()
 
-        columns, last = program.rows.T, verdict.horizon - 1
+        columns, last = program.rows.T, candidate.horizon - 1
         columns[:n_inputs, :n_path] = slopes["path"]
         terminal = slopes["states"][last] @ backup.state_rows.T
         np.add(terminal, slopes["growth"][last] * verdict.terminal_margins, out=columns[:n_inputs, n_path:])
         columns[n_inputs:-2, n_path:] = backup.unit_setpoint_columns
         margin, used = (
-            _MARGIN + min(_MARGIN_PER_EXCESS * verdict.excess, _MOST_MARGIN),
+            _MARGIN + min(_MARGIN_PER_EXCESS * max(verdict.excess, 0), _MOST_MARGIN)
+            if attempt
+            else _FIRST_MARGIN,
             (last + 1) * n_path // len(tube["values"]),
         )
         np.subtract(slopes["room"], margin, out=program.row_high[:n_path])
@@ -83,14 +88,16 @@ class Corrector:
         program.low[:m], program.high[:m] = (self._limits - first) / self._half
         gap = (first - wanted) / self._half
         program.hessian[:m, :m], program.gradient[:m] = metric, metric @ gap
+        # Each further attempt takes shorter steps, so that the linearisation holds.
+        program.hessian[self._later, self._later] = _STEP_PENALTY * _CAUTION**attempt
         change = program.solve()
         if change is None:
             return None
         inputs = candidate.inputs + change[:n_inputs].reshape(-1, m) * self._half
-        if first.tolist() == wanted.tolist() and change[:m] @ change[:m] < _UNCHANGED**2:
+        if (left := gap + change[:m]) @ left < _UNCHANGED**2:
             inputs[0] = wanted
         setpoint = candidate.setpoint + change[n_inputs:-2] * backup.setpoint_unit
-        return Candidate(inputs, setpoint, backup), change[-2] < margin
+        return Candidate(inputs, setpoint, backup, candidate.horizon), change[-2] < margin
 
     def _program(self, facets: int, setpoint_size: int) -> QuadraticProgram:
         size = self._n_inputs + setpoint_size + 2

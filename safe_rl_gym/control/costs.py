@@ -103,14 +103,12 @@ class SaturatingCost:
     def __init__(self, problem: Problem, learner: Learner, rollout: Rollout, moves: list[Array]) -> None:
         self._problem, self._gp, self._moves = problem, learner.gp, np.vstack(moves)
         n, m, size, horizon = problem.n_states, problem.n_actions, learner.model.features.size, len(moves)
+        rows = learner.gp.root.shape[1]
         inputs = dict(zip(rollout.function.name_in(), rollout.function.mx_in(), strict=True))
-        inputs |= {"root": ca.MX.sym("root", size, n * size), "shift": ca.MX.sym("shift", n)}
+        inputs |= {"root": ca.MX.sym("root", size, n * rows), "shift": ca.MX.sym("shift", n)}
         _, centres, jacobians, features = rollout.function(*list(inputs.values())[:4])
         variances = ca.vcat(
-            [
-                ca.sum1(ca.mtimes(root.T, features, "classic") ** 2)
-                for root in ca.horzsplit(inputs["root"], size)
-            ]
+            [ca.sum1(ca.mtimes(root.T, features) ** 2) for root in ca.horzsplit(inputs["root"], rows)]
         )
 
         x, covariance = ca.SX.sym("x", n), ca.SX.sym("covariance", n, n)
@@ -133,7 +131,7 @@ class SaturatingCost:
             inputs=(horizon, m),
             gain=(m, n),
             weights=(n, size),
-            root=(n, size, size),
+            root=(n, rows, size),
             hessians=(horizon, n + m, n + m),
         )
 

@@ -57,13 +57,11 @@ class Rollout:
 def _stage(learner: Learner, columns: int) -> ca.Function:
     n, size = learner.plant.n, learner.model.features.size
     point = ca.SX.sym("z", len(learner.model.low))
-    value = learner.prior(point)
-    prior = ca.Function(
-        "prior", [point], [ca.densify(ca.horzcat(value, ca.jacobian(value, point)))], {"cse": True}
-    )
+    values = [learner.prior(point), learner.model.features.symbolic(point)]
+    with_gradients = [ca.densify(ca.horzcat(value, ca.jacobian(value, point))) for value in values]
     z, weights = ca.MX.sym("z", point.numel()), ca.MX.sym("weights", n, size)
-    features = learner.model.features.with_gradient(z)
-    following, jacobian = ca.horzsplit(prior(z) + ca.mtimes(weights, features), [0, 1, 1 + point.numel()])
+    prior, features = ca.Function("parts", [point], with_gradients, {"cse": True})(z)
+    following, jacobian = ca.horzsplit(prior + ca.mtimes(weights, features), [0, 1, 1 + point.numel()])
     return ca.Function("stage", [z, weights], [following, jacobian.T, features[:, :columns]])
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from safe_rl_gym.control.geometry import GEOMETRIES
 from safe_rl_gym.control.rollout import split_jacobians
 from safe_rl_gym.control.settings import Settings
+from safe_rl_gym.learning.curvature import CURVATURE_BETA
 from safe_rl_gym.learning.learner import Learner
 from safe_rl_gym.learning.model import ErrorModel
 from safe_rl_gym.numerics.arrays import Array, Symbolic
@@ -45,14 +46,10 @@ def build_tube(learner: Learner, settings: Settings, horizon: int) -> Buffered:
         "variances": (n, (1 + size) * horizon),
         "gain": (n, m),
         "widening": (n, 1),
-        "drift": (n, 1),
-        "spread": (n, 1),
     }
     inputs = {name: ca.SX.sym(name, *shape) for name, shape in sizes.items()}
     gain, rows = inputs["gain"].T, ca.sparsify(ca.DM(path_limits(learner)[0]))
-    confidence = inputs["drift"] + settings.beta * inputs["spread"]
-    curvature = [ca.DM(model.curvature[j]) + confidence[j] * model.curvature_std[j] for j in range(n)]
-    stds = ca.horzsplit(settings.beta * ca.sqrt(inputs["variances"]), 1 + size)
+    stds = ca.horzsplit(ca.sqrt(inputs["variances"]), 1 + size)
 
     # R_0 is the box of states that could have given the reading. The first action has no feedback.
     shape = (
@@ -63,7 +60,7 @@ def build_tube(learner: Learner, settings: Settings, horizon: int) -> Buffered:
     for t, (a, b) in enumerate(split_jacobians(inputs["jacobians"], n)):
         point, centre = inputs["points"][:, t], inputs["centres"][:, t]
         distance = ca.vertcat(extents, reaction + misread + disturbance)
-        error = inputs["widening"] + step_error(model, point, distance, stds[t], curvature)
+        error = inputs["widening"] + step_error(model, point, distance, stds[t], settings.beta)
         generators = ca.horzcat(_box(error), ca.mtimes(b, _box(misread + disturbance)))
         shape = geometry.grown(shape, a + ca.mtimes(b, gain) if t else a, generators, plant.reach)
 
@@ -103,15 +100,21 @@ def build_tube(learner: Learner, settings: Settings, horizon: int) -> Buffered:
 
 
 def step_error(
-    model: ErrorModel, point: Symbolic, distance: Symbolic, std: Symbolic, curvature: list[Symbolic]
+    model: ErrorModel, point: Symbolic, distance: Symbolic, std: Symbolic, beta: float
 ) -> Symbolic:
     """w: how far the true step can be from the linearised mean, anywhere within `distance` of `point`.
 
-    `std` holds beta standard deviations of the error, then of each entry of its gradient.
+    `std` holds the standard deviation of the error, then of each entry of its gradient.
     """
-    learned = std[:, 0] + ca.mtimes(std[:, 1:], distance)
-    remainder = ca.vcat([ca.bilin(bound, distance, distance) / 2 for bound in curvature])
-    return learned + remainder + model.floor_at(point, distance)
+    radius = model.radius_at(point, distance)
+    constant, growing = (
+        ca.vcat([ca.bilin(ca.sparsify(ca.DM(bound)), distance, distance) / 2 for bound in part])
+        for part in model.curvature
+    )
+    uncertainty = beta * std[:, 0]
+    slope_uncertainty = beta * ca.mtimes(std[:, 1:], distance)
+    remainder = max(1.0, beta / CURVATURE_BETA) * (constant + growing * radius)
+    return uncertainty + slope_uncertainty + remainder + model.floor_at(radius)
 
 
 def _box(half_widths: Symbolic) -> Symbolic:

@@ -5,46 +5,50 @@ from collections.abc import Callable
 
 import numpy as np
 
-from safe_rl_gym.learning.features import Features
-from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.learning.fitting import Fit
+from safe_rl_gym.numerics.arrays import Array, envelope
 
+CURVATURE_BETA = 3.0
+_POINTS = 400
 _STEP = 0.025  # of the box. Differences this wide also see kinks, which exact derivatives miss.
 _MARGIN = 1.15  # sampling underestimates a maximum
 
 
 def bound_curvature(
-    step: Callable[[Array], Array],
-    features: Features,
-    root: Array,
-    z: Array,
-    low: Array,
-    high: Array,
-    rng: np.random.Generator,
-) -> tuple[Array, Array, Array]:
-    """Bounds, sampled at the points z, such that |step(z + d) - its linearisation| <= |d|' C |d| / 2 + missed.
+    step: Callable[[Array], Array], fit: Fit, root: Array, low: Array, high: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """C (2, n, D, D) and missed (n,), such that for the mean `step`, give or take three standard deviations,
 
-    Returns C (n, D, D), the same bound on the error's standard deviation (n, D, D), and missed (n,).
+    |step(z + d) - its linearisation at z| <= |d|' (C[0] + C[1] * radius) |d| / 2 + missed.
     """
-    size = len(low)
-    moves = np.diag(_STEP * (high - low))
+    size, moves = len(low), np.diag(_STEP * (high - low))
+
+    def radii(z: Array) -> Array:
+        return np.sqrt((z - (low + high) / 2) ** 2 @ fit.radius_weights)
+
+    z = fit.points[:_POINTS]
     inner = np.clip(z, low + 2 * moves.sum(axis=0), high - 2 * moves.sum(axis=0))
-    curvature, curvature_std = np.zeros((2, len(root), size, size))
+    sampled = np.zeros((len(z), len(root), size, size))
     for a, b in itertools.combinations_with_replacement(range(size), 2):
         both, across = moves[a] + moves[b], moves[a] - moves[b]
         corners = np.vstack([inner + both, inner + across, inner - across, inner - both])
         stencil = np.array([1, -1, -1, 1]) / (4 * moves[a, a] * moves[b, b])
-        of_step, of_features = (np.tensordot(stencil, np.split(f(corners), 4), 1) for f in (step, features))
-        curvature[:, a, b] = curvature[:, b, a] = np.nanmax(np.abs(of_step), axis=0)
-        curvature_std[:, a, b] = curvature_std[:, b, a] = np.linalg.norm(root @ of_features.T, axis=1).max(
-            axis=1
+        of_step, of_features = (
+            np.tensordot(stencil, np.split(f(corners), 4), 1) for f in (step, fit.features)
         )
-    curvature *= _MARGIN
+        std = np.linalg.norm(root @ of_features.T, axis=1).T
+        sampled[:, :, a, b] = sampled[:, :, b, a] = np.abs(of_step) + CURVATURE_BETA * std
+    curvature = _MARGIN * envelope(sampled, radii(inner))
 
     # Measure what that bound misses on moves of every size, as at a kink or a jump.
-    start = np.tile(z, (8, 1))
-    move = (high - low) * rng.uniform(-1, 1, start.shape) * 10 ** rng.uniform(-2.5, -0.7, (len(start), 1))
-    move = np.clip(start + move, low, high) - start
-    value = step(start)
-    remainder = np.abs(step(start + move) - value - (step(start + 1e-5 * move) - value) / 1e-5)
-    allowed = np.einsum("pa,jab,pb->pj", np.abs(move), curvature, np.abs(move)) / 2
-    return curvature, _MARGIN * curvature_std, np.nanmax(remainder - allowed, axis=0).clip(0)
+    move = (
+        (high - low)
+        * rng.uniform(-1, 1, fit.points.shape)
+        * 10 ** rng.uniform(-2.5, -1, (len(fit.points), 1))
+    )
+    start, end = fit.points, np.clip(fit.points + move, low, high)
+    value, distance = step(start), np.abs(end - start)
+    remainder = np.abs(step(end) - value - (step(start + 1e-5 * (end - start)) - value) / 1e-5)
+    constant, growing = np.einsum("pa,kjab,pb->kpj", distance, curvature, distance, optimize=True) / 2
+    allowed = constant + growing * np.maximum(radii(start), radii(end))[:, None]
+    return curvature, np.nanmax(remainder - allowed, axis=0).clip(0)

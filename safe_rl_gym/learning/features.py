@@ -1,4 +1,4 @@
-"""The basis of the Gaussian process: a constant, a linear and a squared-exponential kernel."""
+"""The basis of the Gaussian process: a polynomial kernel and a squared-exponential one, both sparse."""
 
 from dataclasses import dataclass
 
@@ -10,33 +10,50 @@ from safe_rl_gym.numerics.arrays import Array, Symbolic
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """phi(z) = [1, (z - centre) / width, k(z, inducing point) for each inducing point]."""
+    """With y = (z - centre) / width: phi(z) = [1, y, monomials of y, k(y, inducing point) for each point]."""
 
-    centre: Array  # (n + m,)
-    width: Array  # (n + m,)
-    lengthscales: Array  # (n + m,), in the units of z
-    inducing_points: Array  # (count, n + m)
+    centre: Array  # (D,)
+    width: Array  # (D,)
+    bounds: Array  # (2, D) the monomials stop growing once y leaves these, far outside the model's box
+    powers: Array  # (monomials, D)
+    lengthscales: Array  # (D,)
+    inducing_points: Array  # (points, D)
 
     @property
     def size(self) -> int:
-        return 1 + len(self.centre) + len(self.inducing_points)
+        return 1 + len(self.centre) + len(self.powers) + len(self.inducing_points)
 
     def __call__(self, z: Array) -> Array:
-        """The features of many points: (N, n + m) -> (N, size)."""
+        """The features of many points inside the box: (N, D) -> (N, size)."""
+        y = (z - self.centre) / self.width
         return np.hstack(
-            [np.ones((len(z), 1)), (z - self.centre) / self.width, self.kernel(z, self.inducing_points)]
+            [np.ones((len(y), 1)), y, monomials(y, self.powers), self.kernel(y, self.inducing_points)]
         )
 
     def kernel(self, first: Array, second: Array) -> Array:
-        a, b = (first - self.centre) / self.lengthscales, (second - self.centre) / self.lengthscales
-        return np.exp(a @ b.T - (a**2).sum(axis=1)[:, None] / 2 - (b**2).sum(axis=1) / 2)
+        a, b = first / self.lengthscales, second / self.lengthscales
+        return np.exp(a @ b.T - np.vecdot(a, a)[:, None] / 2 - np.vecdot(b, b) / 2)
 
-    def with_gradient(self, z: Symbolic) -> Symbolic:
-        """The matrix [phi, d phi / d z] at one symbolic point, of shape (size, 1 + n + m)."""
-        count, size = self.inducing_points.shape
-        offsets = self.inducing_points - ca.repmat(z.T, count, 1)
-        slopes = offsets * np.tile(self.lengthscales**-2, (count, 1))
-        kernel = ca.exp(ca.mtimes(offsets * slopes, np.full(size, -0.5)))
-        values = ca.vertcat(1, (z - self.centre) / self.width, kernel)
-        linear = np.vstack([np.zeros(size), np.diag(1 / self.width)])
-        return ca.horzcat(values, ca.vertcat(ca.DM(linear), ca.repmat(kernel, 1, size) * slopes))
+    def symbolic(self, z: Symbolic) -> Symbolic:
+        """The features of one point, as a column."""
+        y = (z - self.centre) / self.width
+        held, terms = ca.fmin(ca.fmax(y, self.bounds[0]), self.bounds[1]), []
+        for powers in self.powers:
+            terms.append(1)
+            for index in np.flatnonzero(powers):
+                terms[-1] *= held[int(index)] ** int(powers[index])
+        used = np.flatnonzero(np.isfinite(self.lengthscales)).tolist()
+        scaled = y[used] / self.lengthscales[used]
+        terms += [
+            ca.exp(-0.5 * ca.sumsqr(scaled - point))
+            for point in self.inducing_points[:, used] / self.lengthscales[used]
+        ]
+        return ca.vertcat(1, y, *terms)
+
+
+def monomials(y: Array, powers: Array) -> Array:
+    """(N, D) and (count, D) -> (N, count)."""
+    result = np.ones((len(powers), len(y)))
+    for column, exponents in zip(y.T, powers.T.astype(int), strict=True):
+        result *= np.vander(column, exponents.max(initial=0) + 1, increasing=True).T[exponents]
+    return result.T

@@ -1,4 +1,4 @@
-"""One Gaussian process per state, in weight space: each sample costs the same time and no memory."""
+"""The Gaussian process on the prior's error, in weight space: each sample costs the same time and no memory."""
 
 import numpy as np
 
@@ -9,47 +9,51 @@ _FORGETTING = 1.5  # a discredited posterior restarts this much wider than the p
 
 
 class GaussianProcess:
-    """The posterior N(mean_j, root_j' root_j) over each state's weights; see `ErrorModel`.
+    """The posterior over the weights, in the same form as the prior; see `ErrorModel`.
 
-    Storing a square root keeps the covariance positive whatever the data, with no factorisation to fail.
-    `drift` and `spread`, each (n,), size the posterior's curved part in units of the prior's.
+    Storing a square root keeps the covariance positive whatever the data.
     """
 
     def __init__(self, model: ErrorModel) -> None:
         self.model = model
         self.mean, self.root = model.mean.copy(), model.root.copy()
-        self.drift, self.spread = np.zeros(len(self.mean)), np.ones(len(self.mean))
-        self._curved = slice(1 + len(model.low), None)
-        curved_root = np.linalg.qr(model.root[:, :, self._curved], mode="r")
-        self._whitening = np.linalg.inv(curved_root).transpose(0, 2, 1).copy()
+        self._identity = np.eye(self.root.shape[1] - self.root.shape[2])
 
     def project(self, features: Array) -> Array:
-        """(points, F) -> (points, n, F), whose inner products are the posterior covariances between points.
+        """(points, F) -> (points, n, rows), whose inner products are each state's covariances between points.
 
-        A row may also be a derivative of the features.
+        A row of `features` may also be a derivative of the features.
         """
-        n, size = self.mean.shape
-        return (features @ self.root.reshape(n * size, size).T).reshape(-1, n, size)
+        n, rows, size = self.root.shape
+        return (features @ self.root.reshape(n * rows, size).T).reshape(-1, n, rows)
 
-    def update(self, features: Array, error: Array, noise_variance: Array, least_variance: Array) -> None:
-        """Condition on one sample (Potter's update), but not below `least_variance` at that sample.
-
-        What the features cannot express does not average out, so repeating a point must not add certainty.
-        """
+    def update(self, features: Array, error: Array, precision: Array) -> None:
+        """Condition exactly on one sample of the error, (n,), whose noise has this precision, (n,)."""
+        size = len(features)
+        own_root, shared_root = self.root[:, :size], self.root[:, size:]
         projected = self.root @ features
-        variance = np.vecdot(projected, projected)
-        gained = np.minimum(variance / (variance + noise_variance), 1 - least_variance / variance).clip(0)
-        direction = (projected[:, None] @ self.root)[:, 0] / variance[:, None]
-        self.mean += (gained * (error - self.mean @ features))[:, None] * direction
-        self.root -= ((1 - np.sqrt(1 - gained))[:, None] * projected)[:, :, None] * direction[:, None]
-        moved = self._whitening @ (self.mean - self.model.mean)[:, self._curved, None]
-        self.drift = np.sqrt(np.vecdot(moved[:, :, 0], moved[:, :, 0]))
+        own, shared = projected[:, :size], projected[:, size:]
+        # Given the shared causes the states are independent, and each takes Potter's update.
+        kept = 1 / (1 + precision * np.vecdot(own, own))
+        weight, direction = (precision * kept)[:, None], (own[:, None] @ own_root)[:, 0]
+        gain = weight * direction
+        own_root -= own[:, :, None] * (gain / (1 + np.sqrt(kept))[:, None])[:, None]
+        # Each state's surprise is then a measurement of those causes. The matrix is at least the identity.
+        weighted, surprise = weight * shared, error - self.mean @ features
+        shrink = np.linalg.inv(np.linalg.cholesky(self._identity + shared.T @ weighted))
+        causes = shrink @ (surprise @ weighted) @ shrink
+        self.mean += causes @ shared_root + gain * (surprise - shared @ causes)[:, None]
+        shared_root[:] = shrink @ (shared_root - shared[:, :, None] * gain[:, None])
 
     def forget(self, offset_std: Array, slope_std: Array) -> None:
-        """Drop the certainty that old data gave, and widen the constant and linear kernels, each by (n,)."""
-        linear = np.eye(self._curved.start, self.mean.shape[1])
+        """Drop the certainty that old data gave, and widen the constant and linear kernels, each by (n,).
+
+        The declared parameters did not explain the plant, so the states no longer share them.
+        """
+        size = self.mean.shape[1]
+        linear = np.eye(1 + len(self.model.low), size)
         for j, root in enumerate(self.model.root):
             extra = linear * slope_std[j]
             extra[0, 0] = offset_std[j]
-            self.root[j] = np.linalg.qr(np.vstack([_FORGETTING * root, extra]), mode="r")
-        self.spread[:] = _FORGETTING
+            self.root[j, :size] = np.linalg.qr(np.vstack([_FORGETTING * root, extra]), mode="r")
+        self.root[:, size:] = 0

@@ -11,13 +11,13 @@ from safe_rl_gym.learning.gaussian_process import GaussianProcess
 from safe_rl_gym.learning.model import ErrorModel
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.buffered import Buffered
+from safe_rl_gym.numerics.buffered import Buffered, symbols
 from safe_rl_gym.plant.plant import Plant
 
 _WATCH_BETA = 3.0
 _WILD = 2.0  # a sample this many bounds from the mean is not learned from
-_RESOLUTION = 1 / 3  # of the floor: data never takes a standard deviation below this
-_WORTH_LEARNING = 1.05
+_RESOLUTION = 1 / 6  # of the floor: data never takes a standard deviation below this
+_WORTH_LEARNING = 1e-4  # the share of a variance that a sample must remove
 _MAX_PENDING = 10_000
 
 
@@ -32,7 +32,6 @@ class Learner:
         self.gp, self.watch = GaussianProcess(model), Watch.start(plant.n, plant.m)
         self.pending: list[Array] = []  # rows [state, action, target] that wait for the episode's end
         self.samples = 0
-        self._target_variance = plant.declared.measurement_noise**2 + model.noise_bound**2 / 3
         self._assessment = self._build_assessment()
 
     def observe(self, z: Array, following: Array, target: Array, following_is_exact: bool = True) -> None:
@@ -74,13 +73,11 @@ class Learner:
         """What to change in the declaration, if the plant has broken it."""
         if not self.watch.outside:
             return None
-        return diagnose(self.plant, self.watch.evidence, self.model.floor + self.model.noise_bound)
+        return diagnose(self.plant, self.watch.evidence, self.model.floor[0] + self.model.noise_bound)
 
     def _learn(self, found: dict[str, Array]) -> None:
-        if found["novelty"][0] > _WORTH_LEARNING:
-            self.gp.update(
-                found["features"], found["error"], found["noise_variance"], found["least_variance"]
-            )
+        if found["information"][0] > _WORTH_LEARNING:
+            self.gp.update(found["features"], found["error"], found["precision"])
 
     def _is_alarming(self, z: Array, following: Array, found: dict[str, Array]) -> bool:
         watch, reach, was_outside = self.watch, self.plant.reach, self.watch.outside
@@ -129,41 +126,58 @@ class Learner:
         return arrays
 
     def _build_assessment(self) -> Buffered:
-        model, declared, n, size = self.model, self.plant.declared, self.plant.n, self.model.features.size
-        shapes = {"z": len(model.low), "following": n, "target": n, "noisy": 1, "widening": n}
-        inputs = {name: ca.MX.sym(name, length) for name, length in shapes.items()}
-        inputs |= {"weights": ca.MX.sym("weights", size, n), "root": ca.MX.sym("root", size, n * size)}
-        z, following, target, noisy, widening, weights, root = inputs.values()
+        """All that one transition says, in one call. Ratios above 1, and excesses above 0, are bad news."""
+        model, declared, (n, rows, size) = self.model, self.plant.declared, self.gp.root.shape
+        shapes = {"z": (len(model.low),), "following": (n,), "target": (n,), "noisy": (1,), "widening": (n,)}
+        z, following, target, noisy, widening = (small := symbols(shapes)).values()
+        learned, variance = ca.SX.sym("learned", n), ca.SX.sym("variance", n)
+        plausible = ca.SX.sym("plausible", model.plausible_weights.shape[1], n)
 
-        features, prior, floor = model.features.with_gradient(z)[:, 0], self.prior(z), model.floor_at(z)
-        mean = prior + ca.mtimes(features.T, weights).T
-        variance = ca.sum1(ca.reshape(ca.mtimes(features.T, root), size, n) ** 2).T
-        gaussian = declared.measurement_noise**2
-        fixed = floor + widening + model.noise_bound
-        reading_noise = 4 * noisy * declared.measurement_noise
-        in_box = ca.mmax(ca.vertcat(model.low - z, z - model.high)) <= 0
-        touching = ca.vertcat(declared.state_low - following, following - declared.state_high)
-        touching = ca.vertcat(
-            touching, ca.mtimes(ca.DM(declared.constraint_rows), following) - declared.constraint_bounds
+        prior, floor = self.prior(z), model.floor_at(model.radius_at(z))
+        mean, gaussian = prior + learned, declared.measurement_noise**2
+        fixed, reading_noise = floor + widening + model.noise_bound, 4 * noisy * declared.measurement_noise
+        varies = np.flatnonzero(~self.plant.symmetric).tolist()
+        leaves = [
+            ca.mmax(ca.vertcat(0, ca.fmax(model.low[:n] - x, x - model.high[:n])[varies, :])) > 0
+            for x in (mean, following)
+        ]
+        in_box = ca.logic_and(
+            ca.mmax(ca.fmax(model.low - z, z - model.high)) <= 0, ca.logic_not(ca.logic_and(*leaves))
         )
-        least_variance = (_RESOLUTION * floor) ** 2
+        beyond = ca.mtimes(ca.DM(declared.constraint_rows), following) - declared.constraint_bounds
+        beyond = ca.vertcat(beyond, declared.state_low - following, following - declared.state_high)
+        # What the features cannot express does not average out, so repeating a point must not add certainty.
+        precision = 1 / (gaussian + model.noise_bound**2 / 3 + floor**2)
+        precision = ca.fmin(precision, ca.fmax((_RESOLUTION * floor) ** -2 - 1 / variance, 0))
         outputs = {
-            "features": features,
             "mean": mean,
             "variance": variance,
             "floor": floor,
             "error": target - prior,
-            "noise_variance": self._target_variance + floor**2,
-            "least_variance": least_variance,
-            "novelty": ca.mmax(variance / least_variance),
+            "precision": precision,
+            "information": ca.mmax(precision * variance),
             "miss": ca.mmax(
                 ca.fabs(following - mean) / (_WATCH_BETA * ca.sqrt(variance) + fixed + reading_noise)
             ),
             "surprise": ca.mmax(
                 ca.fabs(target - mean) / (_WATCH_BETA * ca.sqrt(variance + gaussian) + fixed)
             ),
-            "implausibility": ca.mmax(model.implausibility(z, features, following - prior) - reading_noise),
+            "implausibility": ca.mmax(model.implausibility(z, plausible, following - prior) - reading_noise),
             "in_box": in_box,
-            "outside": ca.logic_or(ca.logic_not(in_box), ca.mmax(touching) >= 0),
+            "outside": ca.logic_or(ca.logic_not(in_box), ca.mmax(beyond) >= 0),
         }
-        return Buffered.build("assess", inputs, outputs, weights=(n, size), root=(n, size, size))
+        judge = ca.Function("judge", [*small.values(), learned, variance, plausible], list(outputs.values()))
+
+        # The products with the weights are dense, which CasADi does faster outside a scalar graph.
+        shapes |= {"weights": (n, size), "root": (n, rows, size)}
+        *given, weights, root = (inputs := symbols(shapes, ca.MX)).values()
+        features = ca.Function("features", [z], [model.features.symbolic(z)])(given[0])
+        judged = judge(
+            *given,
+            ca.mtimes(features.T, weights).T,
+            ca.sum1(ca.reshape(ca.mtimes(features.T, root), rows, n) ** 2).T,
+            ca.reshape(ca.mtimes(ca.DM(model.plausible_weights.reshape(-1, size)), features), -1, n),
+        )
+        return Buffered.build(
+            "assess", inputs, dict(zip(outputs, judged, strict=True)) | {"features": features}, **shapes
+        )

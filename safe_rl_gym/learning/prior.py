@@ -15,9 +15,10 @@ from safe_rl_gym.numerics.batched import Batched
 from safe_rl_gym.plant.plant import Plant
 
 _POINTS, _EXTRA_PLANTS = 2400, 16
+_SHARED_CAUSES = 8
 _FLOOR_MARGIN = 1.2  # sampling underestimates a maximum
 _WORST_PLANT = 3.0  # the prior puts every plausible plant within this many standard deviations
-_MISSING_SLOPE = 0.015  # of `reach`: ranges never cover a missing term, so every input gets a linear kernel
+_MISSING_SLOPE = 0.003  # of `reach`: ranges never cover a missing term, so every input gets a linear kernel
 
 
 def prior_step(plant: Plant) -> ca.Function:
@@ -41,19 +42,21 @@ def derive_error_model(
     plants = np.vstack([plant.dynamics.parameters, plant.dynamics.draw_parameters(_EXTRA_PLANTS, rng)])
     prior_many = Batched(prior)
     z, errors = _sample_errors(plant, prior_many, plants, low, high, rng)
-    fit = fit_features(plant, z, errors, low, high)
-    features, weights = fit.features, fit.weights
+    fit = fit_features(plant, z, prior_many(z.T), errors, low, high)
+    features, weights, z = fit.features, fit.weights, fit.points
     mean = weights.mean(axis=1)
     root = _covariance_root(plant, features, fit.whitening, weights - mean[:, None], z)
 
     def mean_step(points: Array) -> Array:
         return prior_many(points.T).T + features(points) @ mean.T
 
-    curvature, curvature_std, missed = bound_curvature(mean_step, features, root, z[:250], low, high, rng)
+    curvature, missed = bound_curvature(mean_step, fit, root, low, high, rng)
     slopes = _largest_slopes(mean_step, z[:250], low, high)
     # Noise held at its bound is learned as if it were dynamics, and is wrong twice over when it flips.
     learned_noise = np.abs(slopes - np.eye(*slopes.shape[1:])).max(axis=0) @ noise
     numerical = 1e-4 * plant.reach + np.minimum(rounding[:n], 0.01 * plant.reach)
+    floor = _FLOOR_MARGIN * fit.residual
+    floor[0] += plant.model_error + _FLOOR_MARGIN * missed + learned_noise + numerical
     all_corners = 2 ** len(declared.parameter_names) < len(plant.dynamics.parameters)
     return ErrorModel(
         features=features,
@@ -62,11 +65,9 @@ def derive_error_model(
         high=high,
         mean=mean,
         root=root,
-        floor=plant.model_error + _FLOOR_MARGIN * (fit.residual + missed) + learned_noise + numerical,
-        edge_floor=_FLOOR_MARGIN * fit.edge_residual,
-        edge_weights=fit.edge_weights,
+        radius_weights=fit.radius_weights,
+        floor=floor,
         curvature=curvature,
-        curvature_std=curvature_std,
         noise_bound=declared.sensor_noise + np.abs(slopes).max(axis=0) @ noise,
         plausible_weights=np.ascontiguousarray(weights),
         plausible_slack=np.array(0.05 if all_corners else 0.3),
@@ -94,18 +95,18 @@ def _sample_errors(
 
 def _covariance_root(plant: Plant, features: Features, whitening: Array, spread: Array, z: Array) -> Array:
     """The plausible plants' own covariance, plus independent kernels for what their equations leave out."""
-    size, symmetric = len(features.centre), np.r_[plant.symmetric, [False] * plant.m]
-    deviations = spread @ features(z[:300]).T
-    ratios = np.abs(deviations).max(axis=1) / (
-        np.linalg.norm(deviations, axis=1) + 1e-3 * plant.reach[:, None]
-    )
-    roots = []
-    for j in range(plant.n):
-        amplitudes = np.full(features.size, plant.model_error[j] / 2 + 1e-3 * plant.reach[j])
-        amplitudes[1 : 1 + size] += _MISSING_SLOPE * plant.reach[j] * ~symmetric
-        stacked = np.vstack([spread[j] * ratios[j].max() / _WORST_PLANT, amplitudes[:, None] * whitening])
-        roots.append(np.linalg.qr(stacked, mode="r"))
-    return np.array(roots)
+    deviations = spread @ features(z[:300]).T / plant.reach[:, None, None]
+    ratios = np.abs(deviations).max(axis=1) / (np.linalg.norm(deviations, axis=1) + 1e-3)
+    spread = spread * ratios.max() / _WORST_PLANT
+    causes = np.linalg.svd(np.hstack(list(deviations)), full_matrices=False)[0][:, :_SHARED_CAUSES]
+    shared = causes.T @ spread
+
+    size, varies = len(features.centre), ~np.r_[plant.symmetric, [False] * plant.m]
+    amplitudes = np.outer(plant.model_error / 3 + 1e-4 * plant.reach, np.ones(features.size))
+    amplitudes[:, 1 : 1 + size] += _MISSING_SLOPE * np.outer(plant.reach, varies)
+    amplitudes[:, 1 + size : 1 + size + len(features.powers)] /= np.sqrt(max(1, len(features.powers)))
+    own = np.linalg.qr(np.hstack([spread - causes @ shared, amplitudes[:, :, None] * whitening]), mode="r")
+    return np.hstack([own, shared])
 
 
 def _largest_slopes(step: Callable[[Array], Array], z: Array, low: Array, high: Array) -> Array:

@@ -33,3 +33,12 @@ def geometric_steps(last: int, ratio: float = 1.12) -> NDArray[np.intp]:
     """0, 1, 2, ... at first, then ever sparser, up to `last`."""
     count = int(np.log(last + 1) / np.log(ratio)) + 2
     return np.unique(np.round(np.geomspace(1, last + 1, count)).astype(np.intp) - 1)
+
+
+def envelope(values: Array, x: Array) -> Array:
+    """[a, b] with values <= a + b * x at every point, lowest at a typical x: (N, ...) and (N,) -> (2, ...)."""
+    flat = np.nan_to_num(values.reshape(len(x), -1))
+    slopes = np.r_[0, np.geomspace(0.02, 20, 30)][:, None] * flat.max(axis=0)
+    offsets = np.array([(flat - slope * x[:, None]).max(axis=0).clip(0) for slope in slopes])
+    best = np.argmin(offsets + slopes * np.quantile(x, 0.35), axis=0), np.arange(flat.shape[1])
+    return np.array([offsets[best], slopes[best]]).reshape(2, *values.shape[1:])

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.qp import QuadraticProgram
 
+GENTLE = 0.35
 _SHRINK = 1.03  # a kept facet moves inwards by this much, which makes its near twins redundant
 _BATCH, _CLEAN_BATCHES = 64, 4
 
 
 @dataclass(frozen=True, eq=False)
 class Polytope:
-    """h e + g s + coupling * effort(e) <= b.
+    """h e + g s + coupling * max(effort(e) - GENTLE, 0) <= b.
 
     Each row comes from the limit `limit`, and may give up `margin` of its bound. The effort, from 0 to 1, is
     the most that e uses of any row that no set-point moves. Coupling keeps a hard manoeuvre, where the
@@ -45,15 +46,19 @@ class Polytope:
 
     def usage(self, e: Array, s: Array) -> Array:
         """(points, rows): the share of each row's room at set-point s that e takes. 1 is on the facet."""
-        used = np.column_stack([e, self.effort(e)]) @ np.vstack([self.h.T, self.coupling])
-        return used / np.maximum(self.b - s @ self.g.T, 1e-9)
+        used, room = e @ self.h.T, np.maximum(self.b - s @ self.g.T, 1e-9)
+        if not self.coupling.any():
+            return used / room
+        return np.maximum(
+            used / room, (used + np.outer(self.effort(e), self.coupling)) / (room + GENTLE * self.coupling)
+        )
 
     def lifted(self) -> "Polytope":
-        """The same set as a plain polytope, whose set-point has the effort as one more entry."""
+        """The same set as a plain polytope, whose set-point has one more entry: 0 when gentle, 1 at full effort."""
         if not self.coupling.any():
             return self
-        g = np.column_stack([self.g, np.where(self.unmoved, -self.b, self.coupling)])
-        rows = replace(self, g=g, b=np.where(self.unmoved, 0, self.b), coupling=0 * self.b)
+        g = np.column_stack([self.g, (1 - GENTLE) * np.where(self.unmoved, -self.b, self.coupling)])
+        rows = replace(self, g=g, b=np.where(self.unmoved, GENTLE * self.b, self.b), coupling=0 * self.b)
         ends = np.outer([1, -1], np.eye(g.shape[1])[-1])
         return rows + replace(rows[:2], h=0 * self.h[:2], g=ends, b=np.array([1.0, 0.0]))
 

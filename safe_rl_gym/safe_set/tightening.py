@@ -6,7 +6,7 @@ import numpy as np
 
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.linear import LinearFamily
-from safe_rl_gym.safe_set.polytope import Polytope
+from safe_rl_gym.safe_set.polytope import GENTLE, Polytope
 from safe_rl_gym.safe_set.simulation import Runs, simulate
 
 FINAL_RUNS = 20_000
@@ -15,7 +15,7 @@ _SEARCH_RUNS = 2000
 _CUT = 0.92  # a cut goes this far along the way to a failed start, so it also takes that start's neighbours
 _LAST_SHRINK = 1.04  # spares most sets a second round of FINAL_RUNS
 _LAST_COUPLING = _COUPLING_MARGIN = 1.3
-_HARD = 0.3  # the effort from which a manoeuvre counts as hard
+_HARD = 0.15  # how far above GENTLE an effort must be to take the blame
 _MAX_ROUNDS = 30
 _SMALLEST_CUT = 0.02
 
@@ -51,7 +51,7 @@ def tighten(
 
 def _couple(safe_set: Polytope, e: Array, s: Array, runs: Runs) -> Polytope:
     """Where a hard manoeuvre overran a wall and then came to rest, keep hard manoeuvres further from that wall."""
-    effort, coupling = safe_set.effort(e), safe_set.coupling.copy()
+    effort, coupling = safe_set.effort(e) - GENTLE, safe_set.coupling.copy()
     overran = (runs.excess > 0) & (runs.resting & (effort > _HARD))[:, None]
     for limit in np.flatnonzero(overran.any(axis=0)):
         rows, points = (
