@@ -15,6 +15,8 @@ from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.report import describe
 from safe_rl_gym.safe_set.derivation import derive_backups
 
+_SEED = 0
+
 
 class Problem:
     """A rough model with ranges, the limits and a goal. Build one with `from_ode` or `from_step`.
@@ -35,7 +37,7 @@ class Problem:
         self.declared = declared
         self.n_states, self.n_actions, self.dt = declared.n_states, declared.n_actions, declared.dt
         self.goal = declared.check_goal(goal)
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(_SEED)
         # The matrices are small, so threads only cost time, and would make the rounding depend on the machine.
         with threadpool_limits(1):
             self.plant = Plant(declared, self.goal, rng)

@@ -18,7 +18,6 @@ _POINTS, _EXTRA_PLANTS = 2400, 16
 _SHARED_CAUSES = 8
 _FLOOR_MARGIN = 1.2  # sampling underestimates a maximum
 _WORST_PLANT = 3.0  # the prior puts every plausible plant within this many standard deviations
-_MISSING_SLOPE = 0.003  # of `reach`: ranges never cover a missing term, so every input gets a linear kernel
 
 
 def prior_step(plant: Plant) -> ca.Function:
@@ -101,9 +100,8 @@ def _covariance_root(plant: Plant, features: Features, whitening: Array, spread:
     causes = np.linalg.svd(np.hstack(list(deviations)), full_matrices=False)[0][:, :_SHARED_CAUSES]
     shared = causes.T @ spread
 
-    size, varies = len(features.centre), ~np.r_[plant.symmetric, [False] * plant.m]
+    size = len(features.centre)
     amplitudes = np.outer(plant.model_error / 3 + 1e-4 * plant.reach, np.ones(features.size))
-    amplitudes[:, 1 : 1 + size] += _MISSING_SLOPE * np.outer(plant.reach, varies)
     amplitudes[:, 1 + size : 1 + size + len(features.powers)] /= np.sqrt(max(1, len(features.powers)))
     own = np.linalg.qr(np.hstack([spread - causes @ shared, amplitudes[:, :, None] * whitening]), mode="r")
     return np.hstack([own, shared])

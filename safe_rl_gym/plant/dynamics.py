@@ -12,7 +12,7 @@ from safe_rl_gym.plant.declaration import Declaration
 
 MAX_SUBSTEPS = 50
 _MAX_CORNERS = 64
-_RATE_PER_SUBSTEP = 0.75  # a Runge-Kutta stage is then accurate to 0.2% on the fastest mode
+_RATE_PER_SUBSTEP = 0.9  # a Runge-Kutta step is then accurate to about 0.5% on the fastest mode
 
 
 class Dynamics:

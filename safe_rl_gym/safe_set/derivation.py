@@ -12,6 +12,7 @@ from safe_rl_gym.safe_set.tightening import FINAL_RUNS, tighten
 
 MAX_BACKUPS = 6
 _GAINS_TRIED = 4
+_SATURATION = 0.8
 _FACETS_PER_DIMENSION = 50
 _WORTH_COVERING = 0.1  # equilibria nearer than this to a limit, in scales, get no backup of their own
 _RANGE_BEYOND_SAFE_SET = 0.1  # on each side, as a share of what the backups' runs visited
@@ -52,7 +53,7 @@ def _derive(family: LinearFamily, weights: Array, rng: np.random.Generator) -> t
     for gain in ranked_gains(family, weights, rng)[:_GAINS_TRIED]:
         steps = family.settling_steps(gain)
         assert steps is not None
-        safe_set = family.safe_set(gain, steps)
+        safe_set = family.safe_set(gain, steps, _SATURATION)
         centre = safe_set.centre()
         if centre is None:
             continue

@@ -1,6 +1,7 @@
 """Choosing the backup's gain among LQR designs, by the closed-loop cost that its safe set allows."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from safe_rl_gym.safe_set.polytope import Polytope
 _SETPOINT_WEIGHTS = (0.01, 0.1, 0.5, 2, 8, 30, 120, 500, 3000)
 _OTHER_WEIGHTS = (0.01, 1, 10, 100)
 _PLANTS_FOR_RANKING = slice(17)
-DEBUG = []
+DEBUG = 0
+ES = 0
+TUBE = 2
+SIZE = 0.3
 
 
 def ranked_gains(family: LinearFamily, task_weights: Array, rng: np.random.Generator) -> list[Array]:
@@ -32,17 +36,36 @@ def ranked_gains(family: LinearFamily, task_weights: Array, rng: np.random.Gener
     moves = rng.normal(size=(4 * plant.m, plant.m))
     moves = np.vstack([moves, -moves]) / np.linalg.norm(np.vstack([moves, -moves]), axis=1, keepdims=True)
     shoves = rng.normal(size=(32, n)) * plant.reach / plant.scale[:n]
+    scale = plant.scale
+    noise = np.r_[plant.declared.sensor_noise, plant.declared.disturbance] / scale
+    tube = TUBE * (plant.model_error / scale[:n] + np.abs(np.hstack([family.a[0], family.b[0]])) @ noise)
     scored, blockers = [], []
-    for gain, steps in stable:
-        safe_set = family.safe_set(gain, steps, _PLANTS_FOR_RANKING)
-        centre = safe_set.centre()
-        if centre is None:
+
+    def score(gain, steps):
+        safe_set = family.safe_set(gain, steps, plants=_PLANTS_FOR_RANKING)
+        if safe_set.centre() is None:
             blockers.append(safe_set.limit[np.argmin(safe_set.b / safe_set.margin)])
-            continue
-        cost = _travel_cost(family, gain, safe_set, centre, moves, task_weights, horizon)
-        size = -np.log(safe_set.usage(shoves, centre[None]).max(axis=1)).mean()
-        scored.append((np.log(cost) - 0.3 * size, gain))
-        DEBUG.append((cost, size, gain))
+            return
+        for share in (1, 0.3, 0):
+            roomy = replace(safe_set, b=safe_set.b - share * np.abs(safe_set.h) @ tube)
+            if (centre := roomy.centre()) is not None:
+                break
+        cost = _travel_cost(family, gain, roomy, centre, moves, task_weights, horizon)
+        size = -np.log(roomy.usage(shoves, centre[None]).max(axis=1)).mean()
+        scored.append((np.log(cost) - SIZE * size + 10 * (1 - share), gain))
+
+    for gain, steps in stable:
+        score(gain, steps)
+    for k in range(ES if scored else 0):
+        best = min(scored, key=lambda pair: pair[0])[1]
+        trial = best * np.exp(rng.normal(size=n) * 0.12 * (rng.random(n) < 0.6) + rng.normal() * 0.05)
+        if steps := family.settling_steps(trial):
+            score(trial, steps)
+    if DEBUG:
+        print(
+            min(scored, key=lambda pair: pair[0])[0],
+            min(scored, key=lambda pair: pair[0])[1][0] * scale[n] / scale[:n],
+        )
     if not scored:
         raise ProblemError(
             "the safe set is empty: with the declared ranges, noise and model_error, no backup controller keeps "

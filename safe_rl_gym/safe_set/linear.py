@@ -44,8 +44,14 @@ class LinearFamily:
         steps = np.log(_SETTLED) / np.log(max(radius, 0.1)) + 2 * self.plant.n
         return int(min(steps, _MAX_SETTLING_STEPS))
 
-    def safe_set(self, gain: Array, steps: int, plants: slice = slice(None)) -> Polytope:
-        """One row for each plant, limit and step: the limit's value then, as a function of (e, s)."""
+    def safe_set(
+        self, gain: Array, steps: int, saturation: float = 0.0, plants: slice = slice(None)
+    ) -> Polytope:
+        """One row for each plant, limit and step: the limit's value then, as a function of (e, s).
+
+        A saturated action breaks no limit. So on the way, the action may exceed its own by `saturation` times
+        what the declared noise can add to it. The rows then hold only as far as simulation confirms them.
+        """
         plant, n = self.plant, self.plant.n
         a, b, scale = self.a[plants], self.b[plants], plant.scale
         closed = a + b @ gain
@@ -60,7 +66,8 @@ class LinearFamily:
         # Noise and model error add up along the way, each with its worst sign at every step.
         misread = np.abs(gain) @ (plant.declared.sensor_noise / scale[:n])
         pushed = misread + plant.declared.disturbance / scale[n:]
-        kicks = np.abs(response @ b) @ pushed + np.abs(response) @ (plant.model_error / scale[:n])
+        jostled = np.abs(response @ b) @ pushed
+        kicks = jostled + np.abs(response) @ (plant.model_error / scale[:n])
         noise = np.cumsum(kicks, axis=0) - kicks
         radius = np.abs(np.linalg.eigvals(closed)).max(axis=1)
         total = noise[-1] + kicks[-max(1, steps // 8) :].max(axis=0) / (1 - radius[:, None])
@@ -72,6 +79,9 @@ class LinearFamily:
         lasting = (on_state - h) @ steady
         g = lasting[..., :-1] + h @ self.directions[:n] + on_action @ slope
         bounds = self.room - self.margin - noise - lasting[..., -1]
+        bounds[:-1] += (
+            saturation * (jostled.sum(axis=0) + np.abs(on_action) @ misread) * on_action.any(axis=1)
+        )
         limit = np.broadcast_to(np.arange(len(self.room)), bounds.shape).ravel()
         b = bounds.ravel()
         return Polytope(h.reshape(-1, n), g.reshape(-1, plant.m), b, 0 * b, limit, self.margin[limit])

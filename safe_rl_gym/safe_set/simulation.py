@@ -8,12 +8,20 @@ from numpy.typing import NDArray
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.linear import LinearFamily
 
+_TAME = 0.07
+
 
 @dataclass(frozen=True, eq=False)
 class Runs:
     excess: Array  # (runs, limits) the most by which each run broke each of the family's limits, scaled
     resting: NDArray[np.bool_]  # (runs,)
+    saturated: Array  # (runs,) the share of the steps on which the action was clipped
     visited: Array  # (2, n) the box of all their states
+
+    @property
+    def tame(self) -> NDArray[np.bool_]:
+        """The runs that stayed near their linearisation, as opposed to those that nearly or wholly ran away."""
+        return self.resting & (self.saturated <= _TAME)
 
     @property
     def failed(self) -> NDArray[np.bool_]:
@@ -36,7 +44,7 @@ def simulate(
     )
     misread = gain @ misread
     period = np.where(rng.random(count) < 0.5, steps, rng.integers(1, steps // 2 + 2, count))
-    countdown, sign = period.copy(), np.ones(count)
+    countdown, sign, saturated = period.copy(), np.ones(count), np.zeros(count)
     low, high = declared.action_low[:, None], declared.action_high[:, None]
 
     z = np.ascontiguousarray(setpoint)
@@ -46,7 +54,10 @@ def simulate(
     with np.errstate(all="ignore"):
         for _ in range(steps):
             wanted = gain @ x + offset + sign * misread
-            z[n:] = np.clip(wanted, low, high) + sign * pushed
+            action = np.clip(wanted, low, high)
+            clipped = (action != wanted).any(axis=0)
+            saturated += clipped
+            z[n:] = action + sign * pushed
             np.add(plant.dynamics.step_many(z, parameters), sign * left_out, out=x)
             np.minimum(least, x, out=least)
             np.maximum(most, x, out=most)
@@ -57,7 +68,5 @@ def simulate(
         on_states = np.vstack([most, 0 * z[n:], -least, 0 * z[n:], worst]).T
         excess = (on_states - family.bounds) / family.lengths
     excess[:, family.limits[:, n:].any(axis=1)] = -1  # the action is clipped, so it breaks no limit
-    resting = ((low <= wanted) & (wanted <= high)).all(
-        axis=0
-    )  # a run that ends saturated has not come to rest
-    return Runs(excess, resting, np.array([least.min(axis=1), most.max(axis=1)]))
+    # A run that ends saturated has not come to rest.
+    return Runs(excess, ~clipped, saturated / steps, np.array([least.min(axis=1), most.max(axis=1)]))

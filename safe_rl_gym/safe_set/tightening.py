@@ -12,9 +12,9 @@ from safe_rl_gym.safe_set.simulation import Runs, simulate
 FINAL_RUNS = 20_000
 MAX_STEPS = 600
 _SEARCH_RUNS = 2000
-_CUT = 0.92  # a cut goes this far along the way to a failed start, so it also takes that start's neighbours
+_CUT = 0.89  # a cut goes this far along the way to a failed start, so it also takes that start's neighbours
 _LAST_SHRINK = 1.04  # spares most sets a second round of FINAL_RUNS
-_LAST_COUPLING = _COUPLING_MARGIN = 1.3
+_COUPLING_MARGIN = 1.3
 _HARD = 0.15  # how far above GENTLE an effort must be to take the blame
 _MAX_ROUNDS = 30
 _SMALLEST_CUT = 0.02
@@ -27,32 +27,36 @@ def tighten(
 
     Returns None if no useful subset passes.
     """
-    final = was_cut = False
+    final = False
     for _ in range(_MAX_ROUNDS):
         e, s = safe_set.boundary_points(FINAL_RUNS if final else _SEARCH_RUNS, centre, rng)
         if not final:  # failures from inside show at once how deep to cut
             e[::3] *= rng.random((len(e[::3]), 1))
         runs = simulate(family, gain, e, s, min(steps, MAX_STEPS), rng)
-        if not runs.failed.any():
-            if final:
-                return safe_set, runs.visited
-            if was_cut:
-                safe_set = replace(
-                    safe_set, h=_LAST_SHRINK * safe_set.h, coupling=_LAST_COUPLING * safe_set.coupling
-                )
-            final = True
-            continue
-        smaller = _cut(family, _couple(safe_set, e, s, runs), centre, e, s, runs)
+        if final and not runs.failed.any():
+            return safe_set, runs.visited
+        coupled = _couple(safe_set, e, s, runs)
+        smaller = _cut(family, coupled, centre, e, s, runs)
         if smaller is None:
             break
-        safe_set, was_cut, final = smaller, True, False
+        # How far a wall is overrun depends on how hard a manoeuvre may be, so settle that first.
+        was_cut = len(smaller.b) > len(safe_set.b) or (smaller.h != safe_set.h).any()
+        safe_set = (
+            replace(smaller, coupling=0 * smaller.b)
+            if was_cut and not final and not safe_set.coupling.any()
+            else smaller
+        )
+        final = runs.failed.sum() <= FEW and not final or (final and runs.failed.sum() <= 10 * FEW)
     return None
+
+
+FEW = 2
 
 
 def _couple(safe_set: Polytope, e: Array, s: Array, runs: Runs) -> Polytope:
     """Where a hard manoeuvre overran a wall and then came to rest, keep hard manoeuvres further from that wall."""
     effort, coupling = safe_set.effort(e) - GENTLE, safe_set.coupling.copy()
-    overran = (runs.excess > 0) & (runs.resting & (effort > _HARD))[:, None]
+    overran = (runs.excess > 0) & (runs.tame & (effort > _HARD))[:, None]
     for limit in np.flatnonzero(overran.any(axis=0)):
         rows, points = (
             (safe_set.limit == limit) & ~safe_set.unmoved & safe_set.h.any(axis=1),
@@ -89,6 +93,7 @@ def _cut(
     h = np.vstack([entries, -entries, np.zeros((2 * len(moved), n))])
     g = np.vstack([np.zeros((2 * len(entries), m)), moved, -moved])
     sides = e @ h.T + (s - centre) @ g.T
+    sides[:, : 2 * len(entries)] = np.abs(sides[:, : 2 * len(entries)])
     extents = np.maximum(sides.max(axis=0, initial=0), 1e-12)
     usage = np.column_stack([*(by_row[:, safe_set.limit == i].max(axis=1) for i in limits), sides / extents])
     usage[:, usage.max(axis=0, initial=0) < 0.5] = 0  # pruning left too little of that limit to describe it
@@ -99,7 +104,7 @@ def _cut(
     broken = (runs.excess[failed].argmax(axis=1)[:, None] == np.r_[limits, np.full(len(h), -1)]) & (
         remaining > 0.5
     )
-    remaining[(runs.resting[failed] & broken.any(axis=1))[:, None] & ~broken & ~bounds_setpoint] = 0
+    remaining[(runs.tame[failed] & broken.any(axis=1))[:, None] & ~broken & ~bounds_setpoint] = 0
 
     allowed = np.ones(usage.shape[1])
     while len(remaining):
@@ -113,6 +118,7 @@ def _cut(
         remaining = remaining[remaining[:, way] <= cuts[way]]
 
     on_limits, on_sides = np.split(allowed, [len(limits)])
+    on_sides[: 2 * len(entries)] = np.tile(on_sides[: 2 * len(entries)].reshape(2, -1).min(axis=0), 2)
     scaled = replace(safe_set, h=safe_set.h / on_limits[np.searchsorted(limits, safe_set.limit), None])
     b, labels = on_sides * extents + g @ centre, len(family.room) + np.arange(len(h))
     return scaled + Polytope(h, g, b, 0 * b, labels, np.full(len(h), family.margin.min()))[on_sides < 1]
