@@ -9,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import DTypeLike
 
-from safe_rl_gym.control.guard import ActionFormat, Guard
+from safe_rl_gym.control.actions import ActionFormat
+from safe_rl_gym.control.guard import Guard
 from safe_rl_gym.control.settings import Settings
 from safe_rl_gym.learning.learner import Learner
 from safe_rl_gym.learning.model import ErrorModel

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from safe_rl_gym import storage
 from safe_rl_gym.compatibility import resolve_problem, wrappers
 from safe_rl_gym.control.decision import Decision
-from safe_rl_gym.control.guard import GuardMemory, Proposal
+from safe_rl_gym.control.actions import Proposal
+from safe_rl_gym.control.guard import GuardMemory
 from safe_rl_gym.control.settings import make_settings
 from safe_rl_gym.core import Core, action_dtype
 from safe_rl_gym.envs import ConstrainedEnv
@@ -67,9 +68,9 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         )
         self.last_decision: Decision | None = None
         self._state: Array | None = None
-        self._memory: GuardMemory | None = None
+        self._memory = GuardMemory()
         self._half = self.problem.plant.scale[self.problem.n_states :]
-        self._metric = np.eye(self.problem.n_actions)
+        self._identity = np.eye(self.problem.n_actions)
         plant = env.unwrapped
         self._witness = plant if isinstance(plant, ConstrainedEnv) and problem is None else None
 
@@ -87,7 +88,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._state = self._memory = None
+        self._state, self._memory = None, GuardMemory()
         observation, info = self.env.reset(seed=seed, options=options)
         self.core.learner.end_episode()
         self._state = self._read(observation, None)
@@ -146,6 +147,9 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         wrapper = cls(env, problem, penalty=penalty, **asdict(core.settings))
         wrapper.core = core
         return wrapper
+
+    def _metric(self) -> Array:
+        return self._identity
 
     def _read(self, observation: Any, applied: np.ndarray | None) -> Array:
         """The state. A built-in environment also shows whether some plain wrapper has tampered on the way."""

@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -37,7 +37,7 @@ Record = TypeVar("Record")
 def save(
     path: str | os.PathLike[str], core: Core, header: dict[str, Any], records: Sequence[Any] = ()
 ) -> None:
-    """Write the core, the caller's own JSON `header`, and `records`: dataclasses of arrays, or None."""
+    """Write the core, the caller's own JSON `header`, and `records`: named tuples of arrays."""
     learner, gp = core.learner, core.learner.gp
     model = learner.model
     probes = np.random.default_rng(0).uniform(model.low, model.high, (8, len(model.low)))
@@ -127,7 +127,7 @@ class Saved:
         kind = get_args(kind)[0] if optional else kind
         if optional and not any(key == name or key.startswith(f"{name}.") for key in self.arrays):
             return None
-        if isinstance(kind, type) and is_dataclass(kind):
+        if _is_record(kind):
             return kind(
                 **{
                     field: self._record(f"{name}.{field}", hint)
@@ -160,10 +160,14 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _is_record(kind: Any) -> bool:
+    return is_dataclass(kind) or hasattr(kind, "_fields")
+
+
 def _flatten(name: str, record: Any) -> dict[str, Any]:
-    if not is_dataclass(record):
+    if not _is_record(type(record)):
         return {} if record is None else {name: np.asarray(record)}
-    parts = (_flatten(f"{name}.{field.name}", getattr(record, field.name)) for field in fields(record))
+    parts = (_flatten(f"{name}.{field}", getattr(record, field)) for field in type(record).__annotations__)
     return {key: value for part in parts for key, value in part.items()}
 
 

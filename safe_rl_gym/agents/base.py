@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -22,11 +22,10 @@ from safe_rl_gym.plant.declaration import Goal
 from safe_rl_gym.problem import Problem
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Memory:
+class Memory(NamedTuple):
     """One environment's plans, between two steps."""
 
-    guard: GuardMemory | None = None
+    guard: GuardMemory = GuardMemory()
     performance: PerformancePlan | None = None
 
 

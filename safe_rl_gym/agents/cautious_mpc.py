@@ -16,9 +16,9 @@ class CautiousMPC(PlanningAgent):
         core = self.core
         proposal = self.planner.propose(state, memory.performance, core.deadline())
         if proposal is None:
-            action, plan = core.guard.decide(state, None, None, 0.0)[0].action, None
+            action, plan = core.guard.decide(state, None, memory.guard, 0.0)[0].action, None
         else:
             action, plan = proposal.action.astype(core.as_sent.dtype), proposal.performance
         return Decision(
             state, action, Status.UNCERTIFIED, False, core.learner.watch.mismatch, None, plan
-        ), Memory(None, plan)
+        ), Memory(performance=plan)

@@ -1,6 +1,6 @@
 """What one control step returns. All of it is immutable, and in the user's units."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 from enum import StrEnum
 
 from safe_rl_gym.numerics.arrays import Array
@@ -15,8 +15,7 @@ class Status(StrEnum):
     UNCERTIFIED = "uncertified"  # none of these: a best effort, with no guarantee
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class SafetyPlan:
+class SafetyPlan(NamedTuple):
     """A certified way into a safe set in T steps: u_t = actions[t] + gain (x_t - points[t, :n]).
 
     Set t, for t = 0 to T - 1, holds the state after t + 1 steps. A plan with T = 0 is the backup alone.
@@ -32,8 +31,7 @@ class SafetyPlan:
     offset: Array  # (m,) the backup that follows the plan is u = gain x + offset
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class PerformancePlan:
+class PerformancePlan(NamedTuple):
     """The Gaussian trajectory over H steps, as linearised for the last optimisation."""
 
     states: Array  # (H, n) the mean after each step
@@ -41,8 +39,7 @@ class PerformancePlan:
     covariances: Array  # (H, n, n)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Decision:
+class Decision(NamedTuple):
     """One action and the grounds for it."""
 
     state: Array  # (n,) as observed

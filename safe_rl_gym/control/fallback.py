@@ -1,6 +1,6 @@
 """What to do when no new plan is certified: the last plan, then the backup, then a best effort."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +10,7 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.backup import Backup
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Commitment:
+class Commitment(NamedTuple):
     """The plan that the last action belonged to. `step` counts from 0, and runs on into the backup."""
 
     plan: SafetyPlan

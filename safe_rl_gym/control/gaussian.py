@@ -2,25 +2,22 @@
 
 import casadi as ca
 
-from safe_rl_gym.control.rollout import split_jacobians
+from safe_rl_gym.control.rollout import linearisations
 from safe_rl_gym.numerics.arrays import Symbolic
 
 
-def propagate_covariance(n: int, m: int, horizon: int) -> ca.Function:
+def propagate_covariance(jacobians: Symbolic, variances: Symbolic, gain: Symbolic) -> Symbolic:
     """Girard's first-order Taylor approximation, S' = (A + B K) S (A + B K)' + diag(variance), from S = 0.
 
-    Maps a `Rollout`'s jacobians, variances and gain to the covariances after each step, side by side.
+    Maps a `Rollout`'s symbols to the covariances after each step, side by side.
     """
-    jacobians, variances = ca.SX.sym("jacobians", n + m, n * horizon), ca.SX.sym("variances", n, horizon)
-    gain = ca.SX.sym("gain", n, m)
-    covariance, covariances = ca.SX(n, n), []
-    for t, (a, b) in enumerate(split_jacobians(jacobians, n)):
-        closed = a + ca.mtimes(b, gain.T)
-        covariance = ca.triu2symm(ca.triu(ca.mtimes([closed, covariance, closed.T]))) + ca.diag(
-            variances[:, t]
+    covariances: list[Symbolic] = []
+    for (closed, _), variance in zip(linearisations(jacobians, gain), ca.horzsplit(variances), strict=True):
+        added = ca.densify(ca.diag(variance))
+        covariances.append(
+            ca.mac(ca.mtimes(closed, covariances[-1]), closed.T, added) if covariances else added
         )
-        covariances.append(covariance)
-    return ca.Function("covariances", [jacobians, variances, gain], [ca.densify(ca.hcat(covariances))])
+    return ca.hcat(covariances)
 
 
 def expected_saturating_cost(residual: Symbolic, x: Symbolic, covariance: Symbolic) -> Symbolic:

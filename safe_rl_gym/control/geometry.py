@@ -1,6 +1,6 @@
 """Two kinds of centred set. Both answer one question: how far does the set extend along each row?
 
-The symbolic methods build the tube. `extents_of` reads a finished set, in the layout of `SafetyPlan.shapes`.
+`grown` and `extents` build the tube from symbols. `extents_of` reads one finished set of `SafetyPlan.shapes`.
 """
 
 import casadi as ca
@@ -14,16 +14,16 @@ class Zonotope:
 
     @staticmethod
     def grown(shape: Symbolic | None, matrix: Symbolic, generators: Symbolic, scale: Array) -> Symbolic:
-        """matrix * set + the zonotope of `generators`."""
+        """matrix * set + the zonotope of `generators`. None is the set {0}."""
         return generators if shape is None else ca.horzcat(ca.mtimes(matrix, shape), generators)
 
     @staticmethod
     def extents(rows: Symbolic, shape: Symbolic) -> Symbolic:
-        return ca.sum2(ca.fabs(ca.mtimes(rows, shape)))
+        return ca.mtimes(ca.fabs(ca.mtimes(rows, shape)), np.ones(shape.size2()))
 
     @staticmethod
-    def extents_of(rows: Array, shape: Array) -> Array:
-        return np.ones(len(shape)) @ np.abs(shape @ rows.T)
+    def extents_of(columns: Array, shape: Array) -> Array:
+        return np.add.reduce(np.abs(shape.dot(columns)))
 
 
 class Ellipsoid:
@@ -31,24 +31,26 @@ class Ellipsoid:
 
     @staticmethod
     def grown(shape: Symbolic | None, matrix: Symbolic, generators: Symbolic, scale: Array) -> Symbolic:
-        """The ellipsoid of least scaled trace around the sum, as in equation 4 of the paper.
+        """The ellipsoid of least scaled trace around matrix * set + the zonotope of `generators`.
 
-        For any weights p_i > 0 that add up to 1, the sum of the ellipsoids Q_i lies within sum(Q_i / p_i).
+        For any sizes p_i > 0, the sum of the ellipsoids Q_i lies within sum(p_i) * sum(Q_i / p_i).
         A generator is a flat ellipsoid.
         """
-        parts = [ca.mtimes(column, column.T) for column in ca.horzsplit(generators)]
-        if shape is not None:
-            parts.append(ca.mtimes([matrix, shape, matrix.T]))
-        sizes = [ca.sqrt(ca.dot(ca.diag(part), ca.DM(scale**-2.0)) + 1e-30) for part in parts]
-        return sum(sizes) * sum(part / size for part, size in zip(parts, sizes, strict=True))
+        sizes = ca.sqrt(ca.mtimes((generators**2).T, scale**-2.0) + 1e-30)
+        total, parts = ca.sum1(sizes), ca.mtimes([generators, ca.diag(1 / sizes), generators.T])
+        if shape is None:
+            return total * parts
+        mapped = ca.mtimes([matrix, shape, matrix.T])
+        size = ca.sqrt(ca.dot(ca.diag(mapped), ca.DM(scale**-2.0)) + 1e-30)
+        return (total + size) * (parts + mapped / size)
 
     @staticmethod
     def extents(rows: Symbolic, shape: Symbolic) -> Symbolic:
         return ca.sqrt(ca.fabs(ca.sum2(ca.mtimes(rows, shape) * rows)))
 
     @staticmethod
-    def extents_of(rows: Array, shape: Array) -> Array:
-        return np.sqrt(np.abs(np.vecdot(rows @ shape, rows)))
+    def extents_of(columns: Array, shape: Array) -> Array:
+        return np.sqrt(np.abs(np.vecdot(shape @ columns, columns, axis=0)))
 
 
 GEOMETRIES: dict[str, type[Zonotope] | type[Ellipsoid]] = {"zonotope": Zonotope, "ellipsoid": Ellipsoid}

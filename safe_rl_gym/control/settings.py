@@ -25,7 +25,7 @@ class Settings:
     """
 
     safety_horizon: int | None = None
-    performance_horizon: int = 15
+    performance_horizon: int = 10
     beta: float = 3.0
     geometry: Literal["zonotope", "ellipsoid"] = "zonotope"
     cost: Literal["quadratic", "saturating"] = "quadratic"

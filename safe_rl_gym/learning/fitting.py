@@ -13,11 +13,10 @@ from safe_rl_gym.numerics.arrays import Array, envelope
 from safe_rl_gym.plant.plant import Plant
 
 _MAX_MONOMIALS, _MAX_DEGREE, _MAX_CANDIDATES = 28, 7, 1400
-_FEW_POINTS, _MANY_POINTS = 4, 20  # inducing points
+_FEW_POINTS, _MANY_POINTS = 6, 20  # inducing points
 _GOOD_FIT = 0.003  # a residual this small, as a share of `reach`, is not worth another feature
 _POOR_FIT = 0.02
 _FOCUS = 100  # the fit cares this many times more for the middle of the box than for a corner
-DEBUG = 0
 _SLACK = 0.1  # of a half-width: a step that ends this far outside the box still counts as inside
 
 
@@ -53,12 +52,14 @@ def fit_features(plant: Plant, z: Array, predicted: Array, errors: Array, low: A
     radius_weights = _nonlinear_shares(y[fitted], targets[fitted], used, n) / width**2
     radii = np.sqrt((z - (low + high) / 2) ** 2 @ radius_weights)
     importance = 1 / (1 + _FOCUS * radii[fitted, None] ** FLOOR_POWER)
-    powers, rest = _choose_monomials(y[fitted], targets[fitted], importance, used, _MAX_MONOMIALS)
+    # Fitting far below what the equations leave out would only cost time.
+    precision = np.repeat(
+        np.minimum(1, 15 * _GOOD_FIT * reach / (plant.model_error + 1e-300)), errors.shape[1]
+    )
+    powers, rest = _choose_monomials(y[fitted], targets[fitted] * precision, importance, used, _MAX_MONOMIALS)
     lengthscales, count = np.where(used, 1.0, np.inf), _FEW_POINTS
     if np.abs(rest).max() > _POOR_FIT:
         lengthscales[used], count = _fit_lengthscales(y[fitted][:, used], rest), _MANY_POINTS
-    elif (plant.model_error > _POOR_FIT * reach).any():  # much is left out, and its shape is unknown
-        count = _MANY_POINTS // 2
     bounds = (np.array([low - width / 2, high + width / 2]) - plant.anchor) / width
     features = Features(plant.anchor, width, bounds, powers, lengthscales, y[:0])
     features = replace(features, inducing_points=_choose_inducing_points(features, y[fitted], count))
@@ -74,8 +75,6 @@ def fit_features(plant: Plant, z: Array, predicted: Array, errors: Array, low: A
     relevant |= stays_inside(design @ weights)
     residuals = np.abs(design @ weights - targets).reshape(len(z), n, -1).max(axis=2)
     residual = envelope(residuals[relevant], radii[relevant] ** FLOOR_POWER)
-    if DEBUG:
-        print(len(powers), count, np.abs(rest).max(), residual, radius_weights * width**2, width)
     weights = (weights.T @ whitening).reshape(n, -1, features.size) * reach[:, None, None]
     return Fit(features, whitening, weights, residual * reach, radius_weights, z[relevant])
 

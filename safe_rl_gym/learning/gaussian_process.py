@@ -11,6 +11,7 @@ _FORGETTING = 1.5  # a discredited posterior restarts this much wider than the p
 class GaussianProcess:
     """The posterior over the weights, in the same form as the prior; see `ErrorModel`.
 
+    Other functions are bound to `mean` and `root`, so they only ever change in place.
     Storing a square root keeps the covariance positive whatever the data.
     """
 
@@ -19,13 +20,12 @@ class GaussianProcess:
         self.mean, self.root = model.mean.copy(), model.root.copy()
         self._identity = np.eye(self.root.shape[1] - self.root.shape[2])
 
-    def project(self, features: Array) -> Array:
+    def project(self, features: Array, out: Array) -> None:
         """(points, F) -> (points, n, rows), whose inner products are each state's covariances between points.
 
         A row of `features` may also be a derivative of the features.
         """
-        n, rows, size = self.root.shape
-        return (features @ self.root.reshape(n * rows, size).T).reshape(-1, n, rows)
+        features.dot(self.root.reshape(-1, features.shape[1]).T, out=out.reshape(len(out), -1))
 
     def update(self, features: Array, error: Array, precision: Array) -> None:
         """Condition exactly on one sample of the error, (n,), whose noise has this precision, (n,)."""

@@ -6,18 +6,16 @@ import casadi as ca
 import numpy as np
 
 from safe_rl_gym.errors import ModelMismatchWarning
+from safe_rl_gym.learning.assessment import build_assessment
 from safe_rl_gym.learning.diagnosis import diagnose
 from safe_rl_gym.learning.gaussian_process import GaussianProcess
 from safe_rl_gym.learning.model import ErrorModel
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.buffered import Buffered, symbols
 from safe_rl_gym.plant.plant import Plant
 
-_WATCH_BETA = 3.0
 _WILD = 2.0  # a sample this many bounds from the mean is not learned from
-_RESOLUTION = 1 / 6  # of the floor: data never takes a standard deviation below this
-_WORTH_LEARNING = 1e-4  # the share of a variance that a sample must remove
+_WORTH_LEARNING = 1e-3  # the share of a variance that a sample must remove
 _MAX_PENDING = 10_000
 
 
@@ -32,13 +30,13 @@ class Learner:
         self.gp, self.watch = GaussianProcess(model), Watch.start(plant.n, plant.m)
         self.pending: list[Array] = []  # rows [state, action, target] that wait for the episode's end
         self.samples = 0
-        self._assessment = self._build_assessment()
+        self._assessment = build_assessment(plant, prior, self.gp)
 
     def observe(self, z: Array, following: Array, target: Array, following_is_exact: bool = True) -> None:
         """Take in one step from z = [state, action]. The watch reads `following`; only `target` is learned."""
         found = self._assess(z, following, target, 0.0 if following_is_exact else 1.0)
         # The model does not hold outside its box, nor on a step that ran into a limit.
-        if found["outside"][0] > 0:
+        if found["touching"][0] or not found["covered"][0]:
             return
         if self.watching and self._is_alarming(z, following, found):
             found = self._assess(z, following, target, 0.0 if following_is_exact else 1.0)
@@ -61,7 +59,7 @@ class Learner:
     def is_plausible(self, z: Array, following: Array) -> bool:
         """Whether a declared plant could have made this step. Nothing that was learned enters this."""
         found = self._assess(z, following, following, 0.0)
-        return bool(found["in_box"][0] and found["implausibility"][0] <= 0)
+        return bool(found["covered"][0] and found["implausibility"][0] <= 0)
 
     def predict(self, z: Array) -> tuple[Array, Array, Array]:
         """The next state's mean, standard deviation and floor at z, each (n,)."""
@@ -111,73 +109,7 @@ class Learner:
 
     def _assess(self, z: Array, following: Array, target: Array, noisy: float) -> dict[str, Array]:
         arrays = self._assessment.arrays
-        arrays["z"][:], arrays["following"][:], arrays["target"][:], arrays["noisy"][0] = (
-            z,
-            following,
-            target,
-            noisy,
-        )
-        arrays["weights"][:], arrays["root"][:], arrays["widening"][:] = (
-            self.gp.mean,
-            self.gp.root,
-            self.watch.widening,
-        )
+        np.concatenate((z, following, target, self.watch.widening), out=arrays["transition"])
+        arrays["noisy"][0] = noisy
         self._assessment.run()
         return arrays
-
-    def _build_assessment(self) -> Buffered:
-        """All that one transition says, in one call. Ratios above 1, and excesses above 0, are bad news."""
-        model, declared, (n, rows, size) = self.model, self.plant.declared, self.gp.root.shape
-        shapes = {"z": (len(model.low),), "following": (n,), "target": (n,), "noisy": (1,), "widening": (n,)}
-        z, following, target, noisy, widening = (small := symbols(shapes)).values()
-        learned, variance = ca.SX.sym("learned", n), ca.SX.sym("variance", n)
-        plausible = ca.SX.sym("plausible", model.plausible_weights.shape[1], n)
-
-        prior, floor = self.prior(z), model.floor_at(model.radius_at(z))
-        mean, gaussian = prior + learned, declared.measurement_noise**2
-        fixed, reading_noise = floor + widening + model.noise_bound, 4 * noisy * declared.measurement_noise
-        varies = np.flatnonzero(~self.plant.symmetric).tolist()
-        leaves = [
-            ca.mmax(ca.vertcat(0, ca.fmax(model.low[:n] - x, x - model.high[:n])[varies, :])) > 0
-            for x in (mean, following)
-        ]
-        in_box = ca.logic_and(
-            ca.mmax(ca.fmax(model.low - z, z - model.high)) <= 0, ca.logic_not(ca.logic_and(*leaves))
-        )
-        beyond = ca.mtimes(ca.DM(declared.constraint_rows), following) - declared.constraint_bounds
-        beyond = ca.vertcat(beyond, declared.state_low - following, following - declared.state_high)
-        # What the features cannot express does not average out, so repeating a point must not add certainty.
-        precision = 1 / (gaussian + model.noise_bound**2 / 3 + floor**2)
-        precision = ca.fmin(precision, ca.fmax((_RESOLUTION * floor) ** -2 - 1 / variance, 0))
-        outputs = {
-            "mean": mean,
-            "variance": variance,
-            "floor": floor,
-            "error": target - prior,
-            "precision": precision,
-            "information": ca.mmax(precision * variance),
-            "miss": ca.mmax(
-                ca.fabs(following - mean) / (_WATCH_BETA * ca.sqrt(variance) + fixed + reading_noise)
-            ),
-            "surprise": ca.mmax(
-                ca.fabs(target - mean) / (_WATCH_BETA * ca.sqrt(variance + gaussian) + fixed)
-            ),
-            "implausibility": ca.mmax(model.implausibility(z, plausible, following - prior) - reading_noise),
-            "in_box": in_box,
-            "outside": ca.logic_or(ca.logic_not(in_box), ca.mmax(beyond) >= 0),
-        }
-        judge = ca.Function("judge", [*small.values(), learned, variance, plausible], list(outputs.values()))
-
-        # The products with the weights are dense, which CasADi does faster outside a scalar graph.
-        shapes |= {"weights": (n, size), "root": (n, rows, size)}
-        *given, weights, root = (inputs := symbols(shapes, ca.MX)).values()
-        features = ca.Function("features", [z], [model.features.symbolic(z)])(given[0])
-        judged = judge(
-            *given,
-            ca.mtimes(features.T, weights).T,
-            ca.sum1(ca.reshape(ca.mtimes(features.T, root), rows, n) ** 2).T,
-            ca.reshape(ca.mtimes(ca.DM(model.plausible_weights.reshape(-1, size)), features), -1, n),
-        )
-        return Buffered.build(
-            "assess", inputs, dict(zip(outputs, judged, strict=True)) | {"features": features}, **shapes
-        )

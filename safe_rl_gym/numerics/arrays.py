@@ -1,5 +1,6 @@
 """The array type, and the checks that turn a caller's numbers into one."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def as_vector(value: Any, size: int, name: str, error: type[ValueError] = ValueE
         if vector.shape != () or size != 1:
             raise error(f"{name} must have shape ({size},), got {vector.shape}")
         vector = vector.reshape(1)
-    if not np.isfinite(vector).all():
+    if not all(map(math.isfinite, vector.tolist())):
         raise error(f"{name} must be finite, got {vector}")
     return vector
 

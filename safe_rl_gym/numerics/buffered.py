@@ -1,7 +1,7 @@
 """Calling a CasADi function through buffers: about 0.1 us of overhead instead of 16."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import casadi as ca
@@ -10,55 +10,59 @@ import numpy as np
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 
 
-def symbols(shapes: Mapping[str, tuple[int, ...]], kind: Any = ca.SX) -> dict[str, Symbolic]:
-    """The symbols that `Buffered` binds to arrays of these shapes: the last axis runs down a column."""
-    return {name: kind.sym(name, shape[-1], math.prod(shape[:-1])) for name, shape in shapes.items()}
-
-
 class Buffered:
-    """A dense CasADi function with one NumPy array bound to each input and output.
+    """A dense CasADi function with a NumPy array bound to each input and output.
 
-    Write into `arrays[name]`, call, and read `arrays[name]`; the next call overwrites the outputs.
-    CasADi is column-major, so an (r, c) matrix appears as its (c, r) transpose, and a column as a vector.
-    `shapes` gives an array another shape of the same size.
+    Write into `arrays[name]`, `run()`, and read `arrays[name]`; the next run overwrites the outputs. Functions
+    that share an array pass data without a copy. CasADi is column-major, so an array's last axis runs down a
+    column: an array (T, n) is the matrix n by T, and an array (m, n) is its own transpose.
     """
 
-    def __init__(self, function: ca.Function, /, **shapes: tuple[int, ...]) -> None:
-        self.function, self._shapes = function, shapes
+    def __init__(self, function: ca.Function, arrays: Mapping[str, Array]) -> None:
+        """Inputs and outputs that `arrays` does not name get a new, flat array."""
+        self.function, self.arrays = function, {}
         self._buffer, self.run = function.buffer()
-        self.arrays: dict[str, Array] = {}
-        for index, name in enumerate(function.name_in()):
-            self._buffer.set_arg(index, self._allocate(name, function.sparsity_in(index)))
-        for index, name in enumerate(function.name_out()):
-            self._buffer.set_res(index, self._allocate(name, function.sparsity_out(index)))
+        for names, size, bind in [
+            (function.name_in(), function.nnz_in, self._buffer.set_arg),
+            (function.name_out(), function.nnz_out, self._buffer.set_res),
+        ]:
+            for index, name in enumerate(names):
+                array = self.arrays[name] = arrays.get(name, np.zeros(size(index)))
+                # CasADi checks none of this, and would read scrambled numbers.
+                if size(index) and not (
+                    array.size == size(index) and array.dtype == float and array.flags.c_contiguous
+                ):
+                    raise ValueError(
+                        f"{name} needs {size(index)} contiguous float64 numbers, got {array.shape}"
+                    )
+                bind(index, array.reshape(-1).data)
 
     @classmethod
     def build(
         cls,
-        name: str,
-        inputs: dict[str, Symbolic],
-        outputs: dict[str, Symbolic],
-        /,
-        **shapes: tuple[int, ...],
+        body: Callable[..., Mapping[str, Symbolic]],
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array | tuple[int, ...]] | None = None,
+        kind: Any = ca.MX,
     ) -> "Buffered":
-        results = [ca.densify(output) for output in outputs.values()]
-        return cls(ca.Function(name, list(inputs.values()), results, list(inputs), list(outputs)), **shapes)
+        """Trace `body`, which takes a symbol for each array of `inputs` and returns named results.
 
-    def _allocate(self, name: str, sparsity: ca.Sparsity) -> memoryview:
-        rows, columns = sparsity.shape
-        shape = self._shapes.get(name, (rows,) if columns == 1 else (columns, rows))
-        self.arrays[name] = np.zeros(sparsity.nnz()).reshape(shape) if sparsity.nnz() else np.zeros(shape)
-        return self.arrays[name].reshape(-1).data
+        `outputs` gives a result its array, or the shape of a new one. MX suits matrix algebra, SX scalar algebra.
+        """
+        symbols = {name: kind.sym(name, a.shape[-1], math.prod(a.shape[:-1])) for name, a in inputs.items()}
+        results = {name: ca.densify(result) for name, result in body(**symbols).items()}
+        function = ca.Function(
+            "function", list(symbols.values()), list(results.values()), list(symbols), list(results)
+        )
+        arrays = {
+            name: np.zeros(results[name].numel()).reshape(given) if isinstance(given, tuple) else given
+            for name, given in (outputs or {}).items()
+        }
+        return cls(function, {**inputs, **arrays})
 
     def stats(self) -> dict[str, Any]:
         return self._buffer.stats()
 
-    # Buffers neither pickle nor copy, so a copy binds arrays of its own.
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self.function, self._shapes, self.arrays
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        function, shapes, arrays = state
-        Buffered.__init__(self, function, **shapes)
-        for name, array in self.arrays.items():
-            array[:] = arrays[name]
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Buffers neither pickle nor copy, so a copy binds itself to the copied arrays.
+        return Buffered, (self.function, self.arrays)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, Literal, TypedDict
 
@@ -93,8 +94,14 @@ class Declaration:
         return (self.parameter_low + self.parameter_high) / 2
 
     def violates(self, state: Array) -> bool:
-        inside = (self.state_low <= state).all() and (state <= self.state_high).all()
-        return not (inside and (self.constraint_rows @ state <= self.constraint_bounds).all())
+        """True for NaN too."""
+        rows, bounds = self._limit_rows
+        return not all((rows.dot(state) <= bounds).tolist())
+
+    @cached_property
+    def _limit_rows(self) -> tuple[Array, Array]:
+        rows = np.vstack([np.eye(self.n_states), -np.eye(self.n_states), self.constraint_rows])
+        return rows, np.r_[self.state_high, -self.state_low, self.constraint_bounds]
 
     def check_goal(self, goal: Goal) -> Array:
         """The goal as a vector (n,), with NaN on the states that have none."""

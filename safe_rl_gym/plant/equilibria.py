@@ -4,7 +4,7 @@ import casadi as ca
 import numpy as np
 
 from safe_rl_gym.errors import ProblemError
-from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.buffered import Buffered
 from safe_rl_gym.plant.declaration import Declaration
 
@@ -15,12 +15,15 @@ class Equilibria:
     def __init__(self, declared: Declaration) -> None:
         self._declared = declared
         n = declared.n_states
-        z = ca.SX.sym("z", n + declared.n_actions)
-        drift = declared.equations(z[:n], z[n:], declared.nominal_parameters)
-        if not declared.continuous:
-            drift -= z[:n]
-        outputs = {"drift": drift, "jacobian": ca.jacobian(drift, z).T}
-        self._drift = Buffered.build("drift", {"z": z}, outputs, jacobian=(n, z.numel()))
+
+        def drift(z: Symbolic) -> dict[str, Symbolic]:
+            change = declared.equations(z[:n], z[n:], declared.nominal_parameters)
+            change = change if declared.continuous else change - z[:n]
+            return {"drift": change, "jacobian": ca.jacobian(change, z).T}
+
+        self._drift = Buffered.build(
+            drift, {"z": np.zeros(n + declared.n_actions)}, {"jacobian": (n, -1)}, ca.SX
+        )
         self.low = np.r_[declared.operating_low, declared.action_low]
         self.high = np.r_[declared.operating_high, declared.action_high]
 

@@ -29,6 +29,10 @@ class Backup:
         return np.ascontiguousarray(self.rows[:, : self.gain.shape[1]])
 
     @cached_property
+    def state_columns(self) -> Array:
+        return np.ascontiguousarray(self.state_rows.T)
+
+    @cached_property
     def setpoint_rows(self) -> Array:
         return np.ascontiguousarray(self.rows[:, self.gain.shape[1] :])
 
@@ -61,7 +65,7 @@ class Backup:
 
     def offset(self, setpoint: Array) -> Array:
         """The law's constant term: u = gain @ x + offset."""
-        return self._anchor_offset + self.offset_slope @ setpoint
+        return self._anchor_offset + self.offset_slope.dot(setpoint)
 
     def excess(self, state: Array, setpoint: Array, sensor_noise: Array) -> float:
         """At most 0 if every state that could have given this reading is in the safe set."""
