@@ -57,7 +57,7 @@ def build_condensing(
         weighted = ca.hcat(
             [ca.mtimes(*pair) for pair in zip(by_step, ca.horzsplit(hessians, n + m), strict=True)]
         )
-        hessian = ca.mtimes(weighted, slopes.T, BLAS)
+        hessian = ca.mtimes(weighted, slopes.T)
         gradient = ca.mtimes(weighted, ca.vec(stages)) + ca.mtimes(slopes, ca.vec(linear))
         gradient += ca.mtimes(ca.sparsify(ca.DM(np.hstack(moves))), ca.vec(direct))
         # In units of the first action's own curvature, the penalties mean the same for every cost.
@@ -94,9 +94,6 @@ def build_condensing(
     }
     shapes = {"stages": (horizon, n + m), "slopes": (-1, size), "covariances": (horizon, n, n)}
     return Buffered.build(condense, inputs, filled | shapes), program
-
-
-BLAS = "reference"
 
 
 def _moves(horizon: int, half: Array) -> list[Array]:

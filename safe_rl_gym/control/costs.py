@@ -11,7 +11,7 @@ from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.buffered import Buffered
 from safe_rl_gym.problem import Problem
 
-_ACTION_PRICE = 0.05  # a full action costs this share of the task cost that it can cause within a few steps
+_ACTION_PRICE = 0.3  # a full action costs this share of the task cost that it can cause within a few steps
 
 
 class QuadraticCost:

@@ -38,7 +38,12 @@ class Guard:
         found = None if proposal is None else self.search(state, proposal, memory.warm_start, deadline)
         if found is None:
             action, status, commitment = self._fall_back(state, memory.commitment)
-            memory = GuardMemory(commitment)
+            memory = GuardMemory(
+                commitment,
+                self.search.after_fallback(state, commitment, memory.warm_start)
+                if commitment and proposal
+                else None,
+            )
         else:
             action, status = found.action, Status.CERTIFIED
             memory = GuardMemory(Commitment(found.plan, 0, state, action), found.warm_start)

@@ -9,6 +9,7 @@ from safe_rl_gym.safe_set.backup import Backup
 from safe_rl_gym.safe_set.gains import ranked_gains
 from safe_rl_gym.safe_set.linear import LinearFamily
 from safe_rl_gym.safe_set.tightening import FINAL_RUNS, tighten
+from safe_rl_gym.safe_set.travel import starting_points
 
 MAX_BACKUPS = 6
 _GAINS_TRIED = 4
@@ -50,15 +51,14 @@ def derive_backups(
 
 
 def _derive(family: LinearFamily, weights: Array, rng: np.random.Generator) -> tuple[Backup, Array]:
-    for gain in ranked_gains(family, weights, rng)[:_GAINS_TRIED]:
-        steps = family.settling_steps(gain)
-        assert steps is not None
+    starts = starting_points(family, rng)
+    for gain, steps in ranked_gains(family, weights, starts, rng)[:_GAINS_TRIED]:
         safe_set = family.safe_set(gain, steps, _SATURATION)
         centre = safe_set.centre()
         if centre is None:
             continue
         safe_set = safe_set.pruned(_FACETS_PER_DIMENSION * len(family.anchor), rng)
-        checked = tighten(family, gain, safe_set, centre, steps, rng)
+        checked = tighten(family, gain, safe_set, centre, starts, steps, rng)
         if checked is not None:
             return family.to_backup(gain, checked[0], FINAL_RUNS), checked[1]
     raise ProblemError(

@@ -8,12 +8,14 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.linear import LinearFamily
 from safe_rl_gym.safe_set.polytope import GENTLE, Polytope
 from safe_rl_gym.safe_set.simulation import Runs, simulate
+from safe_rl_gym.safe_set.travel import travel
 
 FINAL_RUNS = 20_000
 MAX_STEPS = 600
 _SEARCH_RUNS = 2000
 _CUT = 0.89  # a cut goes this far along the way to a failed start, so it also takes that start's neighbours
-_LAST_SHRINK = 1.04  # spares most sets a second round of FINAL_RUNS
+_FEW_FAILURES = 2  # once these are cut off, the final check is likely to pass
+_WORTH_OF_JOURNEYS = 20  # how much shrinking the way to the goal counts, against shrinking the volume
 _COUPLING_MARGIN = 1.3
 _HARD = 0.15  # how far above GENTLE an effort must be to take the blame
 _MAX_ROUNDS = 30
@@ -21,7 +23,13 @@ _SMALLEST_CUT = 0.02
 
 
 def tighten(
-    family: LinearFamily, gain: Array, safe_set: Polytope, centre: Array, steps: int, rng: np.random.Generator
+    family: LinearFamily,
+    gain: Array,
+    safe_set: Polytope,
+    centre: Array,
+    starts: Array,
+    steps: int,
+    rng: np.random.Generator,
 ) -> tuple[Polytope, Array] | None:
     """A subset from which FINAL_RUNS fresh runs all stayed safe, and the box (2, n) that they visited.
 
@@ -36,7 +44,11 @@ def tighten(
         if final and not runs.failed.any():
             return safe_set, runs.visited
         coupled = _couple(safe_set, e, s, runs)
-        smaller = _cut(family, coupled, centre, e, s, runs)
+        journeys = [
+            each.reshape(-1, each.shape[2])
+            for each in travel(family, gain, safe_set, centre, starts, steps)[:2]
+        ]
+        smaller = _cut(family, coupled, centre, e, s, runs, journeys)
         if smaller is None:
             break
         # How far a wall is overrun depends on how hard a manoeuvre may be, so settle that first.
@@ -46,11 +58,8 @@ def tighten(
             if was_cut and not final and not safe_set.coupling.any()
             else smaller
         )
-        final = runs.failed.sum() <= FEW and not final or (final and runs.failed.sum() <= 10 * FEW)
+        final = bool(runs.failed.mean() <= _FEW_FAILURES / _SEARCH_RUNS)
     return None
-
-
-FEW = 2
 
 
 def _couple(safe_set: Polytope, e: Array, s: Array, runs: Runs) -> Polytope:
@@ -72,7 +81,13 @@ def _couple(safe_set: Polytope, e: Array, s: Array, runs: Runs) -> Polytope:
 
 
 def _cut(
-    family: LinearFamily, safe_set: Polytope, centre: Array, e: Array, s: Array, runs: Runs
+    family: LinearFamily,
+    safe_set: Polytope,
+    centre: Array,
+    e: Array,
+    s: Array,
+    runs: Runs,
+    journeys: list[Array],
 ) -> Polytope | None:
     """Cut off every failed start that is still inside, each time in the way that loses the least of the set.
 
@@ -81,7 +96,14 @@ def _cut(
     plant, n, m = family.plant, family.plant.n, family.plant.m
     failed, sound = np.flatnonzero(runs.failed)[:_SEARCH_RUNS], np.flatnonzero(~runs.failed)[:500]
     failed = failed[safe_set.usage(e[failed], s[failed]).max(axis=1) < 1 + 1e-6]
-    e, s = e[np.r_[failed, sound]], s[np.r_[failed, sound]]
+    e, s = (
+        np.vstack([e[np.r_[failed, sound]], journeys[0]]),
+        np.vstack([s[np.r_[failed, sound]], journeys[1]]),
+    )
+    worth = np.r_[
+        np.full(len(failed) + len(sound), n / (len(failed) + len(sound))),
+        np.full(len(journeys[0]), _WORTH_OF_JOURNEYS / len(journeys[0])),
+    ]
     limits = np.unique(safe_set.limit)
     by_row = replace(safe_set, coupling=0 * safe_set.b).usage(e, s)
     # Along a symmetry one place is as good as any other, so bounding it would cure nothing.
@@ -109,7 +131,7 @@ def _cut(
     allowed = np.ones(usage.shape[1])
     while len(remaining):
         cuts = np.maximum(_CUT * remaining[np.argmin(remaining.max(axis=1))], 1e-12)
-        shrinkage = n * np.log(np.maximum(np.minimum(usage, allowed) / cuts, 1)).mean(axis=0)
+        shrinkage = worth @ np.log(np.maximum(np.minimum(usage, allowed) / cuts, 1))
         loss = np.where(bounds_setpoint, 1.5 * np.log(allowed / cuts), shrinkage)
         way = np.argmin(np.where(cuts < _SMALLEST_CUT, np.inf, loss))
         if cuts[way] < _SMALLEST_CUT:
