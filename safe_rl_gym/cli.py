@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from safe_rl_gym.experiments.results import Result, Run
 
 RUN_CRASHED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-PIPE_WIDTH = 130  # characters
+PIPE_WIDTH = 160  # characters
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 FOLDER = click.Path(file_okay=False, path_type=Path)
 SEEDS = click.IntRange(1, limits.MAX_SEEDS)

@@ -9,7 +9,9 @@ import numpy as np
 
 try:
     import stable_baselines3
+    import torch
     from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.utils import LinearSchedule
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -18,30 +20,41 @@ except ModuleNotFoundError as error:
 
 
 class _Baseline:
-    """A Stable-Baselines3 model behind running normalisation, which it applies in `predict` too.
+    """A Stable-Baselines3 model that normalises its observations, in `predict` too.
 
     Args:
         env: The environment to learn on.
         seed: Seeds the model, and with it Python's, NumPy's and torch's global generators.
-        normalize_reward: Also scale rewards by the running spread of returns.
-        **settings: The algorithm's own, such as `learning_rate`.
+        final_learning_rate: The learning rate moves to this in a straight line over each `learn`.
+        **settings: The algorithm's own, such as `learning_rate`. So that TOML can give it,
+            `policy_kwargs["activation_fn"]` may be the name of a class in `torch.nn`.
     """
 
     algorithm: ClassVar[type[BaseAlgorithm]]
 
     def __init__(
-        self, env: gym.Env, *, seed: int | None = None, normalize_reward: bool = False, **settings: Any
+        self,
+        env: gym.Env,
+        *,
+        seed: int | None = None,
+        final_learning_rate: float | None = None,
+        **settings: Any,
     ) -> None:
-        defaults: dict[str, Any] = {"policy": "MlpPolicy", "device": "cpu"}
-        self._normalizer = VecNormalize(
-            DummyVecEnv([lambda: env]), norm_reward=normalize_reward, gamma=settings.get("gamma", 0.99)
-        )
-        self.model = self.algorithm(env=self._normalizer, seed=seed, **defaults | settings)
+        settings = {"policy": "MlpPolicy", "device": "cpu"} | settings
+        if final_learning_rate is not None:
+            default = inspect.signature(self.algorithm).parameters["learning_rate"].default
+            first = settings.get("learning_rate", default)
+            settings["learning_rate"] = LinearSchedule(first, final_learning_rate, end_fraction=1.0)
+        network = dict(settings.pop("policy_kwargs", None) or {})  # a copy: SAC writes into it
+        if isinstance(network.get("activation_fn"), str):
+            network["activation_fn"] = getattr(torch.nn, network["activation_fn"])
+        self._normalizer = VecNormalize(DummyVecEnv([lambda: env]), norm_reward=False)
+        self.model = self.algorithm(env=self._normalizer, seed=seed, policy_kwargs=network, **settings)
 
     @classmethod
     def setting_names(cls) -> set[str]:
         """What `**settings` stands for, so that a misspelt one is refused before a sweep starts."""
-        return {"normalize_reward", *inspect.signature(cls.algorithm).parameters}
+        return {"final_learning_rate", *inspect.signature(cls.algorithm).parameters}
 
     def learn(self, total_timesteps: int) -> Self:
         self.model.learn(total_timesteps)

@@ -79,7 +79,9 @@ def _label(cost_axes: Axes, violation_axes: Axes, board: Board) -> None:
     cost_axes.set_ylabel("cost of an episode without a violation")
     violation_axes.set_ylabel("violations so far, per seed")
     violation_axes.set_yscale("symlog", linthresh=1, linscale=0.5)
-    violation_axes.set_ylim(-0.2, max(1.0, 1.5 * violation_axes.dataLim.y1))
+    top = 1.5 * max(1.0, violation_axes.dataLim.y1)
+    violation_axes.set_yticks([0, *10 ** np.arange(np.log10(top))])
+    violation_axes.set_ylim(-0.2, top)
     steps = [standing.training_steps_per_seed for standing in board.standings]
     if max(steps) > 2_000:
         cost_axes.set_xscale("log")

@@ -39,6 +39,7 @@ class Standing:
     cost: float | None
     cost_low: float | None
     cost_high: float | None
+    seeds_with_cost: int
     steps_to_target: float | None
     seeds_reaching_target: int
     episodes: int
@@ -128,6 +129,7 @@ def _standing(agent: str, results: Sequence[Result], target_cost: float | None) 
         cost=mean(costs),
         cost_low=cost_low,
         cost_high=cost_high,
+        seeds_with_cost=len(costs),
         steps_to_target=median_steps if math.isfinite(median_steps) else None,
         seeds_reaching_target=sum(map(math.isfinite, steps_to_target)),
         episodes=decided_episodes,

@@ -145,16 +145,17 @@ def _table(
 
 
 def _cost_with_interval(row: Standing) -> Cell:
-    if row.cost_low is None:
-        return cost(row.cost)
-    return Cell(f"{cost(row.cost).text} [{cost(row.cost_low).text}, {cost(row.cost_high).text}]", row.cost)
+    interval = "" if row.cost_low is None else f" [{cost(row.cost_low).text}, {cost(row.cost_high).text}]"
+    return Cell(cost(row.cost).text + interval + _if_only_some(row.seeds_with_cost, row), row.cost)
 
 
 def _steps_to_target(row: Standing) -> Cell:
     steps = number(row.steps_to_target)
-    if row.seeds_reaching_target in (0, row.seeds):
-        return steps
-    return Cell(f"{steps.text} ({row.seeds_reaching_target} of {row.seeds})", steps.value)
+    return Cell(steps.text + _if_only_some(row.seeds_reaching_target, row), steps.value)
+
+
+def _if_only_some(seeds: int, row: Standing) -> str:
+    return "" if seeds in (0, row.seeds) else f" ({seeds} of {row.seeds} seeds)"
 
 
 def _out_of(failures: int, trials: int) -> Cell:

@@ -63,5 +63,10 @@ def test_the_csv_holds_plain_numbers():
     assert row["cost_low"] == ""
 
 
+def test_a_cost_says_when_it_leaves_out_a_seed_that_always_failed():
+    boards = rank([result_of("a", evaluation=[safe(30)]), result_of("a", seed=1, evaluation=[failed()])])
+    assert "| 30.00 (1 of 2 seeds) |" in to_markdown(boards)
+
+
 def test_a_narrow_terminal_drops_no_digit():
     assert "…" not in in_terminal(boards_of("a-rather-long-name-for-an-agent"), width=60)
