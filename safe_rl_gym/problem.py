@@ -115,11 +115,13 @@ class Problem:
         return float(self.declared.cost(state, action, np.nan_to_num(self.goal)))
 
     def weights_for(self, goal: Array) -> Array:
-        """The state weights (n,) for a goal: as declared, or else one over each state's squared scale."""
-        given = self.declared.state_weights
-        weights = np.where(
-            np.isnan(goal), 0, self.plant.scale[: self.n_states] ** -2.0 if given is None else given
-        )
+        """The state weights (n,) for a goal: as declared, or else one over each state's squared scale.
+
+        A goal of zero speed is met by arriving, so by default it weighs too little to slow the way there.
+        """
+        given, plant = self.declared.state_weights, self.plant
+        derived = np.where(plant.settable, 1, 1e-3) / plant.scale[: self.n_states] ** 2
+        weights = np.where(np.isnan(goal), 0, derived if given is None else given)
         if not weights.any():
             raise ProblemError("state_weights is zero on every state that has a goal")
         return weights

@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -98,7 +98,9 @@ class Saved:
             learner = core.learner
             for name in ("mean", "root"):
                 getattr(learner.gp, name)[:] = self.arrays[f"gp.{name}"]
-            learner.watch, learner.samples = self._record("watch", Watch), int(self.header["samples"])
+            watch, learner.samples = self._record("watch", Watch), int(self.header["samples"])
+            learner.watch.widening[:] = watch.widening
+            learner.watch = replace(watch, widening=learner.watch.widening)
             learner.pending = list(self.arrays["pending"])
         return core
 

@@ -88,10 +88,7 @@ def build_condensing(
     program = QuadraticProgram(size + 2, len(lows))
     inputs = rollout.share("points", "centres", "jacobians", "variances", "gain")
     inputs |= {"hessians": cost.hessians, "linear": cost.linear, "direct": cost.direct}
-    filled = {
-        name: getattr(program, name)
-        for name in ("hessian", "gradient", "columns", "row_low", "row_high", "low", "high")
-    }
+    filled = program.share("hessian", "gradient", "columns", "row_low", "row_high", "low", "high")
     shapes = {"stages": (horizon, n + m), "slopes": (-1, size), "covariances": (horizon, n, n)}
     return Buffered.build(condense, inputs, filled | shapes), program
 

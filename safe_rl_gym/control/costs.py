@@ -113,7 +113,7 @@ class SaturatingCost(QuadraticCost):
                 "hessians": hessians,
             }
 
-        inputs = rollout.share("state", "inputs", "gain") | {
+        inputs = rollout.share("state", "inputs", "gain", "guess") | {
             "weights": learner.gp.mean,
             "root": learner.gp.root,
             "shift": np.zeros(n),

@@ -1,7 +1,4 @@
-"""Two kinds of centred set. Both answer one question: how far does the set extend along each row?
-
-`grown` and `extents` build the tube from symbols. `extents_of` reads one finished set of `SafetyPlan.shapes`.
-"""
+"""Two kinds of centred set. Both answer one question: how far does the set extend along each row?"""
 
 import casadi as ca
 import numpy as np
@@ -20,10 +17,6 @@ class Zonotope:
     @staticmethod
     def extents(rows: Symbolic, shape: Symbolic) -> Symbolic:
         return ca.mtimes(ca.fabs(ca.mtimes(rows, shape)), np.ones(shape.size2()))
-
-    @staticmethod
-    def extents_of(columns: Array, shape: Array) -> Array:
-        return np.add.reduce(np.abs(shape.dot(columns)))
 
 
 class Ellipsoid:
@@ -48,9 +41,6 @@ class Ellipsoid:
     def extents(rows: Symbolic, shape: Symbolic) -> Symbolic:
         return ca.sqrt(ca.fabs(ca.sum2(ca.mtimes(rows, shape) * rows)))
 
-    @staticmethod
-    def extents_of(columns: Array, shape: Array) -> Array:
-        return np.sqrt(np.abs(np.vecdot(shape @ columns, columns, axis=0)))
 
-
-GEOMETRIES: dict[str, type[Zonotope] | type[Ellipsoid]] = {"zonotope": Zonotope, "ellipsoid": Ellipsoid}
+Geometry = type[Zonotope] | type[Ellipsoid]
+GEOMETRIES: dict[str, Geometry] = {"zonotope": Zonotope, "ellipsoid": Ellipsoid}

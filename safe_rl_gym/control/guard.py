@@ -7,8 +7,9 @@ import numpy as np
 from safe_rl_gym.control.actions import ActionFormat, Proposal
 from safe_rl_gym.control.decision import Decision, Status
 from safe_rl_gym.control.fallback import Commitment, engage, follow
-from safe_rl_gym.control.search import Search, WarmStart
+from safe_rl_gym.control.search import Search
 from safe_rl_gym.control.settings import Settings
+from safe_rl_gym.control.warm_start import WarmStart, after_fallback
 from safe_rl_gym.learning.learner import Learner
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.backup import Backup
@@ -38,12 +39,11 @@ class Guard:
         found = None if proposal is None else self.search(state, proposal, memory.warm_start, deadline)
         if found is None:
             action, status, commitment = self._fall_back(state, memory.commitment)
-            memory = GuardMemory(
-                commitment,
-                self.search.after_fallback(state, commitment, memory.warm_start)
-                if commitment and proposal
-                else None,
-            )
+            memory, last = GuardMemory(commitment), memory.warm_start
+            if commitment and proposal:
+                memory = GuardMemory(
+                    commitment, after_fallback(self._backups, commitment, last, self.search.shortest)
+                )
         else:
             action, status = found.action, Status.CERTIFIED
             memory = GuardMemory(Commitment(found.plan, 0, state, action), found.warm_start)

@@ -29,7 +29,7 @@ class PerformancePlanner:
             np.array([each.anchor[:n] for each in problem.backups]),
             np.eye(problem.n_actions),
         )
-        self.rollout = Rollout(learner, settings.performance_horizon, with_gradient=False)
+        self.rollout = Rollout(learner, settings.performance_horizon, robust=False)
         quadratic = QuadraticCost if problem.declared.cost is None else OwnCost
         self.cost = (SaturatingCost if settings.cost == "saturating" else quadratic)(
             problem, learner, self.rollout
@@ -44,40 +44,37 @@ class PerformancePlanner:
     )  # a wild plan may overflow; the solver then fails, and the next step starts clean
     def propose(self, state: Array, last: PerformancePlan | None, deadline: float) -> Proposal | None:
         """The best first action, or None if the solver fails. Its metric holds until the next call."""
-        backup, inputs = self._nearest_backup(state), self.rollout.inputs
-        self.rollout.state[:], self.rollout.gain[:] = state, backup.gain
-        warm = (
-            last is not None
-            and len(inputs) > 1
-            and max((abs(state - last.states[0]) - self._jump).tolist()) <= 0
-        )
-        if last is not None and warm:
-            np.subtract(last.actions[1:], last.states[:-1].dot(backup.gain.T), out=inputs[:-1])
-            inputs[-1] = inputs[-2]
-        else:
-            inputs[:] = backup.offset(backup.nearest_setpoint(state))
-        inputs[0] += backup.gain.dot(state)
-        plan = self._improve(deadline)
-        if plan is not None and not warm:
-            self.resume(plan)
+        backup, rollout, n = self._nearest_backup(state), self.rollout, len(state)
+        rollout.state[:], rollout.gain[:], guess = state, backup.gain, rollout.guess
+        if last and len(guess) > 1 and max((abs(state - last.states[0]) - self._jump).tolist()) <= 0:
+            guess[:, :n], guess[:-1, n:], guess[-1, n:] = last.states, last.actions[1:], last.actions[-1]
             plan = self._improve(deadline)
-        return None if plan is None else Proposal(self._as_sent(plan.actions[0]), self._metric, plan)
+        else:
+            setpoint = backup.nearest_setpoint(state)
+            guess[:, :n], guess[:, n:] = state, self._as_sent(backup.offset(setpoint) + backup.gain @ state)
+            plan = self._improve(deadline)
+            plan = plan and self.refine(plan, deadline)
+        return plan and Proposal(self._as_sent(plan.actions[0]), self._metric, plan)
 
-    def resume(self, plan: PerformancePlan) -> None:
-        """Linearise about this plan next, from the same state."""
-        self.rollout.inputs[:] = plan.actions
-        self.rollout.inputs[1:] -= plan.states[:-1] @ self.rollout.gain.T
+    def refine(self, plan: PerformancePlan, deadline: float = np.inf) -> PerformancePlan | None:
+        """Another step from the same state."""
+        n = len(self._scale)
+        self.rollout.guess[1:, :n], self.rollout.guess[:, n:] = plan.states[:-1], plan.actions
+        return self._improve(deadline)
 
     def _improve(self, deadline: float) -> PerformancePlan | None:
         if time.perf_counter() > deadline:
             return None
-        self.rollout.run()
+        rollout, n = self.rollout, len(self._scale)
+        np.subtract(rollout.guess[:, n:], rollout.guess[:, :n].dot(rollout.gain.T), out=rollout.inputs)
+        rollout.inputs[0] += rollout.gain.dot(rollout.state)
+        rollout.run()
         self.cost.refresh()
         self._condense.run()
         change = self._program.solve()
         if change is None:
             return None
-        arrays, n = self._condense.arrays, len(self._scale)
+        arrays = self._condense.arrays
         planned = arrays["stages"] + arrays["slopes"].dot(change[:-2]).reshape(arrays["stages"].shape)
         return PerformancePlan(planned[:, :n], planned[:, n:], arrays["covariances"].copy())
 

@@ -7,6 +7,8 @@ from safe_rl_gym.learning.learner import Learner
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.buffered import Buffered
 
+_TRUSTED = 0.3  # of `reach`, or of an action's half-range
+
 
 class Rollout:
     """Rolls out u_0 = inputs[0], then u_t = inputs[t] + gain x_t, so that an unstable plant stays near.
@@ -15,45 +17,49 @@ class Rollout:
         points (T, n + m): the state and action before it;
         centres (T, n): the state after it;
         jacobians (T, n, n + m): its derivative in the point;
-        variances (T * columns, n): of its error and then, if asked for, of each entry of the error's gradient;
+        variances (T * columns, n): of its error and then, if `robust`, of each entry of the error's gradient;
         projected (T * columns, n, rows): the square roots behind those; see `GaussianProcess.project`.
+
+    A `robust` rollout is exact. The other kind follows the model only near `guess` (T, n + m) and inside the
+    model's box, and its linearisation beyond, so that a bold plan on a strongly nonlinear plant cannot run away.
     """
 
-    def __init__(self, learner: Learner, horizon: int, with_gradient: bool) -> None:
+    def __init__(self, learner: Learner, horizon: int, robust: bool) -> None:
         self._gp, (n, rows, size), m = learner.gp, learner.gp.root.shape, learner.plant.m
-        columns = 1 + n + m if with_gradient else 1
+        columns = 1 + n + m if robust else 1
         self.state, self.inputs, self.gain = np.zeros(n), np.zeros((horizon, m)), np.zeros((m, n))
-        self.points, self.centres = np.zeros((horizon, n + m)), np.zeros((horizon, n))
+        self.guess, self.points, self.centres = (
+            np.zeros((horizon, n + m)),
+            np.zeros((horizon, n + m)),
+            np.zeros((horizon, n)),
+        )
         self.jacobians, self.variances = np.zeros((horizon, n, n + m)), np.zeros((horizon * columns, n))
         self._features, self.projected = (
             np.zeros((horizon * columns, size)),
             np.zeros((horizon * columns, n, rows)),
         )
+        model, trusted = learner.model, _TRUSTED * np.r_[learner.plant.reach, learner.plant.scale[n:]]
 
-        point = ca.SX.sym("z", n + m)
-        parts = [learner.prior(point), learner.model.features.symbolic(point)]
-        parts = [ca.densify(ca.horzcat(part, ca.jacobian(part, point))) for part in parts]
-        prior_and_features = ca.Function("prior_and_features", [point], parts, {"cse": True})
-
-        def roll(state: Symbolic, inputs: Symbolic, gain: Symbolic, weights: Symbolic) -> dict[str, Symbolic]:
+        def roll(
+            state: Symbolic, inputs: Symbolic, gain: Symbolic, weights: Symbolic, guess: Symbolic
+        ) -> dict[str, Symbolic]:
             steps, gain, weights = [], gain.T, weights.T
+            low, high = (
+                ca.horzsplit(ca.fmin(ca.fmax(guess + side, model.low), model.high))
+                for side in (-trusted, trusted)
+            )
             for t, planned in enumerate(ca.horzsplit(inputs)):
                 z = ca.vertcat(state, ca.mac(gain, state, planned) if t else planned)
-                prior, features = prior_and_features(z)
+                near = z if robust else ca.fmin(ca.fmax(z, low[t]), high[t])
+                prior, features = learner.parts(near)
                 state, jacobian = ca.horzsplit(ca.mac(weights, features, prior), [0, 1, 1 + n + m])
+                state = state if robust else ca.mac(jacobian, z - near, state)
                 steps.append((z, state, jacobian.T, features[:, :columns]))
             return dict(zip(outputs, map(ca.hcat, zip(*steps, strict=True)), strict=True))
 
-        outputs = {
-            "points": self.points,
-            "centres": self.centres,
-            "jacobians": self.jacobians,
-            "features": self._features,
-        }
+        outputs = self.share("points", "centres", "jacobians") | {"features": self._features}
         self.call = Buffered.build(
-            roll,
-            {"state": self.state, "inputs": self.inputs, "gain": self.gain, "weights": learner.gp.mean},
-            outputs,
+            roll, self.share("state", "inputs", "gain", "guess") | {"weights": learner.gp.mean}, outputs
         )
 
     def run(self) -> None:

@@ -1,98 +1,80 @@
-"""The robust sets around a mean trajectory (the paper's equation 4), and their room within the limits (6c).
+"""The robust sets around a mean trajectory: the paper's equation 4.
 
 With the feedback u_t = k_t + K (y_t - p_t) on a reading y_t, the deviation from the mean grows as
 
     R_(t+1) = (A_t + B_t K) R_t  +  box(w_t)  +  B_t box(|K| sensor noise + disturbance).
 """
 
+from typing import NamedTuple
+
 import casadi as ca
 import numpy as np
 
-from safe_rl_gym.control.geometry import GEOMETRIES
+from safe_rl_gym.control.geometry import Geometry
 from safe_rl_gym.control.limits import path_limits
-from safe_rl_gym.control.rollout import Rollout, linearisations
-from safe_rl_gym.control.settings import Settings
+from safe_rl_gym.control.rollout import linearisations
 from safe_rl_gym.learning.curvature import CURVATURE_BETA
 from safe_rl_gym.learning.learner import Learner
 from safe_rl_gym.learning.model import ErrorModel
 from safe_rl_gym.numerics.arrays import Symbolic
-from safe_rl_gym.numerics.buffered import Buffered
 
 
-def build_tube(learner: Learner, settings: Settings, rollout: Rollout) -> Buffered:
-    """Maps the rollout to the `shapes`, `extents` and `errors` of a `SafetyPlan`, and also to:
+class Tube(NamedTuple):
+    """Symbols, with a column or a block of columns for each step t. The first three are as in `SafetyPlan`."""
 
-    margins (T, rows): how far R_(t+1), or the feedback within u_t, reaches along each of `path_limits`' rows;
-    room (T, 2 * rows): what is then left below each upper limit, and above each lower one;
-    crowding (T,): the largest share of a state's or an action's half-range that the set takes up.
-    """
-    plant, model, geometry = learner.plant, learner.model, GEOMETRIES[settings.geometry]
-    n, m, horizon = plant.n, plant.m, len(rollout.points)
+    shapes: Symbolic
+    extents: Symbolic
+    errors: Symbolic
+    margins: (
+        Symbolic  # how far R_(t+1), or the feedback within u_t, reaches along each of `path_limits`' rows
+    )
+    crowding: Symbolic  # the largest share of a state's or an action's half-range that R_(t+1) takes up
+    facet_margins: Symbolic  # one column: how far the last set reaches along each of `facets`
+
+
+def grow_tube(
+    learner: Learner,
+    beta: float,
+    geometry: Geometry,
+    points: Symbolic,
+    facets: Symbolic,
+    jacobians: Symbolic,
+    variances: Symbolic,
+    gain: Symbolic,
+    widening: Symbolic,
+) -> Tube:
+    """The tube around a `Rollout`'s symbols. `widening` is the watch's."""
+    plant, model, n, m = learner.plant, learner.model, learner.plant.n, learner.plant.m
     sensor, disturbance = ca.DM(plant.declared.sensor_noise), ca.DM(plant.declared.disturbance)
-    limits, low, high = path_limits(learner)
-    step_error = _build_step_error(model, settings.beta)
+    directions = ca.vertcat(np.eye(n), path_limits(learner)[0][:-m, :n], gain.T)
+    step_error = _build_step_error(model, beta)
 
-    def tube(
-        points: Symbolic,
-        centres: Symbolic,
-        jacobians: Symbolic,
-        variances: Symbolic,
-        gain: Symbolic,
-        widening: Symbolic,
-    ) -> dict[str, Symbolic]:
-        directions = ca.vertcat(ca.DM(np.eye(n)), ca.DM(limits[:-m, :n]), gain.T)
-        # R_0 holds the states that could have given the reading. The first action has no feedback.
-        shape = (
-            None
-            if sensor.is_zero()
-            else geometry.grown(None, None, ca.MX(ca.densify(ca.diag(sensor))), plant.reach)
-        )
-        extents, reaction, misread = sensor, ca.DM.zeros(m), ca.DM.zeros(m)
-        steps = []
-        for (closed, b), point, variance in zip(
-            linearisations(jacobians, gain),
-            ca.horzsplit(points),
-            ca.horzsplit(variances, 1 + n + m),
-            strict=True,
-        ):
-            distance = ca.vertcat(extents, reaction + misread + disturbance)
-            error = step_error(point, distance, variance) + widening
-            generators = ca.densify(ca.diag(error))
-            if not (sensor.is_zero() and disturbance.is_zero()):
-                generators = ca.horzcat(generators, ca.mtimes(b, ca.diag(misread + disturbance)))
-            shape = geometry.grown(shape, closed, generators, plant.reach)
+    # R_0 holds the states that could have given the reading. The first action has no feedback.
+    shape = (
+        None
+        if sensor.is_zero()
+        else geometry.grown(None, None, ca.MX(ca.densify(ca.diag(sensor))), plant.reach)
+    )
+    extents, reaction, misread = sensor, ca.DM.zeros(m), ca.DM.zeros(m)
+    steps = []
+    by_step = linearisations(jacobians, gain), ca.horzsplit(points), ca.horzsplit(variances, 1 + n + m)
+    for (closed, b), point, variance in zip(*by_step, strict=True):
+        error = step_error(point, ca.vertcat(extents, reaction + misread + disturbance), variance) + widening
+        generators = ca.densify(ca.diag(error))
+        if not (sensor.is_zero() and disturbance.is_zero()):
+            generators = ca.horzcat(generators, ca.mtimes(b, ca.diag(misread + disturbance)))
+        shape = geometry.grown(shape, closed, generators, plant.reach)
 
-            action_margin = (reaction + misread) / plant.scale[n:]
-            sizes = ca.vertsplit(
-                geometry.extents(directions, shape), [0, n, directions.size1() - m, directions.size1()]
-            )
-            extents, state_margin, reaction = sizes
-            misread = ca.DM.zeros(m) if sensor.is_zero() else ca.mtimes(ca.fabs(gain.T), sensor)
-            crowding = ca.mmax(ca.vertcat(extents, reaction + misread) / ((model.high - model.low) / 2))
-            steps.append((shape, extents, error, ca.vertcat(state_margin, action_margin), crowding))
+        action_margins = (reaction + misread) / plant.scale[n:]
+        sizes = geometry.extents(directions, shape)
+        extents, state_margins, reaction = ca.vertsplit(sizes, [0, n, sizes.size1() - m, sizes.size1()])
+        misread = ca.DM.zeros(m) if sensor.is_zero() else ca.mtimes(ca.fabs(gain.T), sensor)
+        crowding = ca.mmax(ca.vertcat(extents, reaction + misread) / ((model.high - model.low) / 2))
+        steps.append((shape, extents, error, ca.vertcat(state_margins, action_margins), crowding))
 
-        shapes, *others = zip(*steps, strict=True)
-        padded = [ca.horzcat(each, ca.DM.zeros(n, shapes[-1].size2() - each.size2())) for each in shapes]
-        found = dict(
-            zip(
-                ("shapes", "extents", "errors", "margins", "crowding"),
-                map(ca.hcat, [padded, *others]),
-                strict=True,
-            )
-        )
-        values = ca.mtimes(ca.DM(limits), ca.vertcat(centres, points[n:, :]))
-        lows, highs = np.tile(low, (horizon, 1)).T, np.tile(high, (horizon, 1)).T
-        lows[-m:, 0], highs[-m:, 0] = (
-            -np.inf,
-            np.inf,
-        )  # the certificate checks the first action itself, exactly
-        return found | {
-            "room": ca.vertcat(highs - values - found["margins"], values - lows - found["margins"])
-        }
-
-    inputs = rollout.share("points", "centres", "jacobians", "variances", "gain") | {"widening": np.zeros(n)}
-    by_step = dict.fromkeys(("extents", "errors", "margins", "room"), (horizon, -1))
-    return Buffered.build(tube, inputs, {"shapes": (horizon, -1, n), **by_step})
+    shapes, *others = zip(*steps, strict=True)
+    padded = [ca.horzcat(each, ca.DM.zeros(n, shapes[-1].size2() - each.size2())) for each in shapes]
+    return Tube._make([*map(ca.hcat, [padded, *others]), geometry.extents(facets, shape)])
 
 
 def error_terms(

@@ -14,7 +14,6 @@ class Features:
 
     centre: Array  # (D,)
     width: Array  # (D,)
-    bounds: Array  # (2, D) the monomials stop growing once y leaves these, far outside the model's box
     powers: Array  # (monomials, D)
     lengthscales: Array  # (D,)
     inducing_points: Array  # (points, D)
@@ -37,11 +36,11 @@ class Features:
     def symbolic(self, z: Symbolic) -> Symbolic:
         """The features of one point, as a column."""
         y = (z - self.centre) / self.width
-        held, terms = ca.fmin(ca.fmax(y, self.bounds[0]), self.bounds[1]), []
+        terms: list[Symbolic] = []
         for powers in self.powers:
             terms.append(1)
             for index in np.flatnonzero(powers):
-                terms[-1] *= held[int(index)] ** int(powers[index])
+                terms[-1] *= y[int(index)] ** int(powers[index])
         used = np.flatnonzero(np.isfinite(self.lengthscales)).tolist()
         scaled = y[used] / self.lengthscales[used]
         terms += [

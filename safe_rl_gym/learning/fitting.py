@@ -60,8 +60,7 @@ def fit_features(plant: Plant, z: Array, predicted: Array, errors: Array, low: A
     lengthscales, count = np.where(used, 1.0, np.inf), _FEW_POINTS
     if np.abs(rest).max() > _POOR_FIT:
         lengthscales[used], count = _fit_lengthscales(y[fitted][:, used], rest), _MANY_POINTS
-    bounds = (np.array([low - width / 2, high + width / 2]) - plant.anchor) / width
-    features = Features(plant.anchor, width, bounds, powers, lengthscales, y[:0])
+    features = Features(plant.anchor, width, powers, lengthscales, y[:0])
     features = replace(features, inducing_points=_choose_inducing_points(features, y[fitted], count))
 
     whitening, points = np.diag(1 / np.abs(features(z[fitted])).max(axis=0)), features.inducing_points

@@ -30,6 +30,14 @@ class Learner:
         self.gp, self.watch = GaussianProcess(model), Watch.start(plant.n, plant.m)
         self.pending: list[Array] = []  # rows [state, action, target] that wait for the episode's end
         self.samples = 0
+        z = ca.SX.sym("z", len(model.low))
+        parts = [
+            ca.densify(ca.horzcat(part, ca.jacobian(part, z)))
+            for part in (prior(z), model.features.symbolic(z))
+        ]
+        self.parts = ca.Function(
+            "parts", [z], parts, {"cse": True}
+        )  # z -> [prior, its Jacobian], [features, theirs]
         self._assessment = build_assessment(plant, prior, self.gp)
 
     def observe(self, z: Array, following: Array, target: Array, following_is_exact: bool = True) -> None:

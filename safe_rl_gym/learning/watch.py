@@ -21,7 +21,7 @@ _EVIDENCE = 12
 class Watch:
     """Two monitors: do transitions fit the learned bound, and do they fit any declared plant?"""
 
-    widening: Array  # (n,) added to every bound
+    widening: Array  # (n,) added to every bound; the tube is bound to this array, so it changes in place
     evidence: Array  # the last transitions that fit no declared plant, as rows [state, action, next state]
     miss_score: float = 0.0
     implausible_score: float = 0.0
@@ -57,7 +57,7 @@ class Watch:
         self.miss_score += 1
         alarm = self.miss_score > _ALARM
         limit = reach if alarm else _MOST_WIDENING * reach
-        self.widening = np.maximum(self.widening, np.minimum(size, limit))
+        self.widening[:] = np.maximum(self.widening, np.minimum(size, limit))
         if alarm:
             self.miss_score, self.steps_since_alarm = 1.0, 0
         return alarm

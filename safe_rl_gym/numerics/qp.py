@@ -31,6 +31,10 @@ class QuadraticProgram:
             {"h": self.hessian, "g": self.gradient, "a": self.columns} | bounds,
         )
 
+    def share(self, *names: str) -> dict[str, Array]:
+        """These arrays, as outputs for a `Buffered` function that fills them."""
+        return {name: getattr(self, name) for name in names}
+
     def solve(self) -> Array | None:
         """The minimiser, or None if the solver failed. It is a proposal: nobody should trust it."""
         try:

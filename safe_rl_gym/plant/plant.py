@@ -10,6 +10,7 @@ from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.dynamics import Dynamics
 from safe_rl_gym.plant.equilibria import Equilibria
 
+_LONG_DRIVE = 12  # steps at a typical speed
 _DEFAULT_MODEL_ERROR = 0.005  # of `reach`
 # How many scales an infinite limit is replaced by. Along a symmetry, distance does no harm.
 _ENVELOPE, _ENVELOPE_ALONG_SYMMETRY = 6, 1000
@@ -21,6 +22,7 @@ class Plant:
     anchor: the nominal equilibrium nearest to the goal, over z.
     equilibria: others, spread over the limits, (count, n + m).
     symmetric: (n,) true for a state on which the dynamics do not depend, such as a cart's position.
+    settable: (n,) true for a state that differs between equilibria, as a position does and a speed does not.
     scale: the size of each entry's range, over z.
     reach: (n,) how far a full action can move each state within one step.
     low, high: the limits over z, with every infinite one made finite.
@@ -39,6 +41,8 @@ class Plant:
         action_scale = (declared.action_high - declared.action_low) / 2
         self.reach = _reach(a, b * action_scale, declared)
         self.scale = np.r_[self._state_scale(a, b * action_scale), action_scale]
+        family = np.linalg.svd((jacobian - np.eye(n, n + m)) * self.scale / self.scale[:n, None])[2][n:]
+        self.settable = np.linalg.norm(family[:, :n], axis=0) > 1e-6
         self.equilibria = self._search.sample(self.anchor, self.scale, rng, 20 * m + 10)
 
         envelope = self.scale * np.where(
@@ -74,18 +78,32 @@ class Plant:
         limited = np.isfinite(high - low)
         room = np.where(limited, (high - low) / 2, np.minimum(high - anchor, anchor - low))
         room = np.where(limited, room, np.maximum(room, 3 * self.reach))
+        scale = self._swing(a, b, room)
+        # Nothing says how far off a symmetric state may start, so allow for a long drive, and for one from 0.
+        unbounded = self.symmetric & ~limited
+        for _ in range(3 * unbounded.any()):
+            drive = _LONG_DRIVE * np.abs(a - np.eye(self.n)) @ scale
+            room = np.where(
+                unbounded,
+                np.max([np.nan_to_num(room, posinf=0), np.abs(anchor), drive, 3 * self.reach], axis=0),
+                room,
+            )
+            scale = self._swing(a, b, room)
+        return np.where(limited, room, scale)
+
+    def _swing(self, a: Array, b: Array, room: Array) -> Array:
+        """How far each state goes under a gentle feedback, when one with a finite `room`, or an action, fills it."""
         known = np.isfinite(room)
         unit = np.where(known, room, self.reach)
         a, b = a * unit / unit[:, None], b / unit[:, None]
-        weights = np.where(known, 1, 1e-6 if known.any() else 1e-2)
-        gain = lqr_gain(a, b, weights, self.declared.state_names)
+        gain = lqr_gain(a, b, np.where(known, 1, 1e-8 if known.any() else 1e-3), self.declared.state_names)
         swing = solve_discrete_lyapunov(a + b @ gain, b @ b.T)
         spread = np.sqrt(np.abs(np.diag(swing)))
-        first_limit = np.r_[spread[known], np.sqrt(np.abs(np.diag(gain @ swing @ gain.T))), 1].max()
-        sizes = [self.reach, unit * spread / first_limit, np.where(known, room, 0)]
+        first_limit = np.r_[spread[known], np.sqrt(np.abs(np.diag(gain @ swing @ gain.T))), 0.02].max()
+        sizes = [self.reach, unit * spread / first_limit]
         if np.abs(np.linalg.eigvals(a)).max() < 1 - 1e-6:  # a stable plant goes as far as its input takes it
             sizes.append(unit * np.abs(np.linalg.solve(np.eye(self.n) - a, b)).sum(axis=1))
-        return np.where(limited, room, np.max(sizes, axis=0))
+        return np.max([*sizes, np.where(known, room, 0)], axis=0)
 
 
 def lqr_gain(a: Array, b: Array, state_weights: Array, names: tuple[str, ...]) -> Array:

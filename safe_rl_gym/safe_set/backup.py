@@ -10,41 +10,84 @@ from safe_rl_gym.numerics.arrays import Array
 
 @dataclass(frozen=True, eq=False)
 class Backup:
-    """The law u = u_s + gain (x - x_s), about any set-point [x_s, u_s] = anchor + directions @ s.
+    """The law u = u_s + gain (x - x_s), clipped, about any set-point [x_s, u_s] = anchor + directions @ s.
 
-    From each pair with `rows @ [x, s] <= bounds`, that law keeps every plausible plant within the limits.
-    s has m entries, or one more that moves no set-point: the manoeuvre's effort (see `Polytope`).
-    A row's value is scaled so that 1 is about what a full action changes in one step.
+    From each pair with `state_rows @ x + setpoint_rows @ s <= bounds`, that law keeps every plausible plant
+    within the limits. The last entry of s moves no set-point: it is the manoeuvre's effort (see `Polytope`).
+    Rows are scaled so that 1 is about what a full action changes in one step.
     """
 
     gain: Array  # (m, n)
     anchor: Array  # (n + m,)
-    directions: Array  # (n + m, k)
-    rows: Array  # (facets, n + k)
+    directions: Array  # (n + m, m + 1)
+    state_rows: Array  # (facets, n)
+    setpoint_rows: Array  # (facets, m + 1)
     bounds: Array  # (facets,)
     simulations: int  # how many fresh nonlinear runs from the boundary all stayed safe
 
-    @cached_property
-    def state_rows(self) -> Array:
-        return np.ascontiguousarray(self.rows[:, : self.gain.shape[1]])
+    def offset(self, setpoint: Array) -> Array:
+        """The law's constant term: u = gain @ x + offset."""
+        constant, slope = self._offset
+        return constant + slope.dot(setpoint)
+
+    def nearest_setpoint(self, state: Array) -> Array:
+        """The set-point from which the state strays least, as the facets measure it. It may break a limit."""
+        setpoint = self._projection @ (state - self.anchor[: len(state)])
+        setpoint[-1] = 0.95
+        return setpoint
+
+    def depth_guess(self, state: Array) -> float:
+        return float(
+            (self.bounds - self.state_rows @ state - self.setpoint_rows @ self.nearest_setpoint(state)).min()
+        )
+
+    def best_setpoint(self, state: Array, sensor_noise: Array | None = None) -> tuple[Array, float]:
+        """A set-point, and its excess: at most 0 if every state that could give this reading is in the safe set.
+
+        It needs no solver, as it must serve when one fails.
+        """
+        fixed = self.state_rows @ state - self.bounds
+        if sensor_noise is not None:
+            fixed += np.abs(self.state_rows) @ sensor_noise
+        setpoint = best = self.nearest_setpoint(state)
+        least = np.inf
+        for attempt in range(30):
+            excess = fixed + self.setpoint_rows.dot(setpoint)
+            worst = excess.argmax()
+            if excess[worst] < least:
+                best, least = setpoint, float(excess[worst])
+            if not least > 0 or not self._steps[worst].any():
+                break
+            # Step across the worst facet. Should no set-point satisfy all, the later steps shrink.
+            setpoint = setpoint - (excess[worst] + 0.01) / max(1, attempt - 12) * self._steps[worst]
+        return best, least
+
+    def shrunk(self, factor: float) -> "Backup":
+        """The subset in which the distance from the set-point is `factor` times smaller."""
+        n, extra = self.gain.shape[1], (factor - 1) * self.state_rows
+        setpoint_rows, bounds = (
+            self.setpoint_rows - extra @ self.directions[:n],
+            self.bounds + extra @ self.anchor[:n],
+        )
+        return replace(self, setpoint_rows=setpoint_rows / factor, bounds=bounds / factor)
+
+    def padded(self, facets: int) -> Array:
+        """[state_rows, setpoint_rows, bounds] transposed, filled up to this many facets with ones that never bind."""
+        columns = np.zeros((len(self.anchor) + 2, facets))
+        columns[-1] = np.inf
+        columns[:, : len(self.bounds)] = self._columns
+        return columns
 
     @cached_property
-    def state_columns(self) -> Array:
-        return np.ascontiguousarray(self.state_rows.T)
+    def _columns(self) -> Array:
+        return np.vstack([self.state_rows.T, self.setpoint_rows.T, self.bounds])
 
     @cached_property
-    def setpoint_rows(self) -> Array:
-        return np.ascontiguousarray(self.rows[:, self.gain.shape[1] :])
-
-    @cached_property
-    def offset_slope(self) -> Array:
+    def _offset(self) -> tuple[Array, Array]:
         n = self.gain.shape[1]
-        return self.directions[n:] - self.gain @ self.directions[:n]
-
-    @cached_property
-    def _anchor_offset(self) -> Array:
-        n = self.gain.shape[1]
-        return self.anchor[n:] - self.gain @ self.anchor[:n]
+        return self.anchor[n:] - self.gain @ self.anchor[:n], self.directions[
+            n:
+        ] - self.gain @ self.directions[:n]
 
     @cached_property
     def _projection(self) -> Array:
@@ -54,53 +97,8 @@ class Backup:
         )
 
     @cached_property
-    def setpoint_unit(self) -> Array:
-        """(k,) the change of each entry of the set-point that moves a typical facet by 1."""
-        moving = self.setpoint_rows[self.state_rows.any(axis=1)]
-        return 1 / np.sqrt((moving**2).mean(axis=0) + 1e-4)
-
-    @cached_property
-    def unit_setpoint_columns(self) -> Array:
-        return np.ascontiguousarray((self.setpoint_rows * self.setpoint_unit).T)
-
-    def offset(self, setpoint: Array) -> Array:
-        """The law's constant term: u = gain @ x + offset."""
-        return self._anchor_offset + self.offset_slope.dot(setpoint)
-
-    def excess(self, state: Array, setpoint: Array, sensor_noise: Array) -> float:
-        """At most 0 if every state that could have given this reading is in the safe set."""
-        values = (
-            self.state_rows @ state + self.setpoint_rows @ setpoint + np.abs(self.state_rows) @ sensor_noise
-        )
-        return float((values - self.bounds).max())
-
-    def nearest_setpoint(self, state: Array) -> Array:
-        """The set-point from which the state strays least, as the facets measure it. It may break a limit."""
-        setpoint = self._projection @ (state - self.anchor[: len(state)])
-        setpoint[len(self.gain) :] = 0.95
-        return setpoint
-
-    def best_setpoint(self, state: Array, sensor_noise: Array) -> tuple[Array, float]:
-        """A set-point with a low `excess`, and that excess. It needs no solver, as it serves when one fails."""
-        fixed = self.state_rows @ state + np.abs(self.state_rows) @ sensor_noise - self.bounds
-        setpoint = best = self.nearest_setpoint(state)
-        least = np.inf
-        for attempt in range(40):
-            excess = fixed + self.setpoint_rows @ setpoint
-            worst = excess.argmax()
-            if excess[worst] < least:
-                best, least = setpoint, float(excess[worst])
-            normal = self.setpoint_rows[worst] * self.setpoint_unit
-            if not (least > 0 and normal @ normal > 1e-12):
-                break
-            # Step across the worst facet. Should no set-point satisfy all, the later steps shrink.
-            step = (excess[worst] + 0.01) / (normal @ normal) / max(1, attempt - 15)
-            setpoint = setpoint - step * normal * self.setpoint_unit
-        return best, least
-
-    def shrunk(self, factor: float) -> "Backup":
-        """The subset in which the distance from the set-point is `factor` times smaller."""
-        n = self.gain.shape[1]
-        extra = (factor - 1) * self.state_rows
-        rows = self.rows + np.hstack([extra, -extra @ self.directions[:n]])
-        return replace(self, rows=rows / factor, bounds=(self.bounds + extra @ self.anchor[:n]) / factor)
+    def _steps(self) -> Array:
+        """For each facet, the change of set-point that adds 1 to it while moving the other facets least."""
+        metric = 1 / ((self.setpoint_rows[self.state_rows.any(axis=1)] ** 2).mean(axis=0) + 1e-4)
+        lengths = (self.setpoint_rows**2 @ metric)[:, None]
+        return np.where(lengths > 1e-12, self.setpoint_rows * metric / np.maximum(lengths, 1e-12), 0)

@@ -66,8 +66,10 @@ def _candidates(family: LinearFamily) -> list[Array]:
     plant, n = family.plant, family.plant.n
     if plant.declared.backup_gain is not None:
         return [plant.declared.backup_gain * plant.scale[:n] / plant.scale[n:, None]]
-    moved = np.linalg.norm(family.directions[:n], axis=1) > 1e-6
-    weights = {tuple(np.where(moved, *pair)) for pair in itertools.product(_SETPOINT_WEIGHTS, _OTHER_WEIGHTS)}
+    weights = {
+        tuple(np.where(plant.settable, *pair))
+        for pair in itertools.product(_SETPOINT_WEIGHTS, _OTHER_WEIGHTS)
+    }
     return [
         lqr_gain(family.a[0], family.b[0], np.array(each), plant.declared.state_names)
         for each in sorted(weights)

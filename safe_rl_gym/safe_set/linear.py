@@ -89,16 +89,16 @@ class LinearFamily:
     def to_backup(self, gain: Array, safe_set: Polytope, simulations: int) -> Backup:
         plant, n, scale = self.plant, self.plant.n, self.plant.scale
         safe_set = safe_set.lifted()
-        directions = np.pad(self.directions, [(0, 0), (0, safe_set.g.shape[1] - plant.m)])
+        directions = np.pad(self.directions, [(0, 0), (0, 1)])
         on_state = safe_set.h / scale[:n]
-        rows = np.hstack([on_state, safe_set.g - safe_set.h @ directions[:n]])
         bounds = safe_set.b + on_state @ self.anchor[:n]
         unit = np.maximum(np.linalg.norm(on_state * plant.reach, axis=1), safe_set.margin / 10)
         return Backup(
             gain=scale[n:, None] * gain / scale[:n],
             anchor=self.anchor,
             directions=scale[:, None] * directions,
-            rows=rows / unit[:, None],
+            state_rows=on_state / unit[:, None],
+            setpoint_rows=(safe_set.g - safe_set.h @ directions[:n]) / unit[:, None],
             bounds=bounds / unit,
             simulations=simulations,
         )

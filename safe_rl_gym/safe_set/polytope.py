@@ -55,8 +55,6 @@ class Polytope:
 
     def lifted(self) -> "Polytope":
         """The same set as a plain polytope, whose set-point has one more entry: 0 when gentle, 1 at full effort."""
-        if not self.coupling.any():
-            return self
         g = np.column_stack([self.g, (1 - GENTLE) * np.where(self.unmoved, -self.b, self.coupling)])
         rows = replace(self, g=g, b=np.where(self.unmoved, GENTLE * self.b, self.b), coupling=0 * self.b)
         ends = np.outer([1, -1], np.eye(g.shape[1])[-1])
