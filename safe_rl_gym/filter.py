@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from safe_rl_gym import storage
 from safe_rl_gym.compatibility import resolve_problem, wrappers
-from safe_rl_gym.control.decision import Decision
 from safe_rl_gym.control.actions import Proposal
+from safe_rl_gym.control.chatter import Chatter
+from safe_rl_gym.control.decision import Decision
 from safe_rl_gym.control.guard import GuardMemory
 from safe_rl_gym.control.settings import make_settings
 from safe_rl_gym.core import Core, action_dtype
@@ -44,6 +45,13 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         last_decision: The last action with its status and plan.
     """
 
+    problem: Problem
+    _memory: GuardMemory
+    _half: Array
+    _identity: Array
+    _chatter: Chatter
+    _witness: ConstrainedEnv | None
+
     def __init__(
         self,
         env: gym.Env,
@@ -61,21 +69,20 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self, problem=problem, penalty=penalty, preset=preset, **settings
         )
         gym.Wrapper.__init__(self, env)
-        self.core, self.penalty, self.learning = (
-            Core(self.problem, checked, action_dtype(env)),
-            float(penalty),
-            True,
-        )
+        self.core: Core = Core(self.problem, checked, action_dtype(env))
+        self.penalty: float = float(penalty)
+        self.learning: bool = True
         self.last_decision: Decision | None = None
         self._state: Array | None = None
         self._memory = GuardMemory()
         self._half = self.problem.plant.scale[self.problem.n_states :]
+        self._chatter = Chatter(self._half)
         self._identity = np.eye(self.problem.n_actions)
         plant = env.unwrapped
         self._witness = plant if isinstance(plant, ConstrainedEnv) and problem is None else None
 
     @property
-    def spec(self) -> EnvSpec | None:
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
         """Marked nondeterministic: as the filter learns, the same seed and action may be corrected differently."""
         spec = super().spec
         return None if spec is None else replace(spec, nondeterministic=True)
@@ -89,6 +96,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self._state, self._memory = None, GuardMemory()
+        self._chatter.reset()
         observation, info = self.env.reset(seed=seed, options=options)
         self.core.learner.end_episode()
         self._state = self._read(observation, None)
@@ -108,7 +116,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
                 np.isnan(wanted), core.guard.decide(state, None, self._memory, 0.0)[0].action, wanted
             )
         decision, self._memory = core.guard.decide(
-            state, Proposal(wanted, self._metric), self._memory, core.deadline()
+            state, Proposal(wanted, self._metric, None, self._chatter.detected), self._memory, core.deadline()
         )
         self.last_decision, applied = decision, decision.action
 
@@ -129,7 +137,10 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         }
         if decision.intervened:
             correction = (applied - wanted) / self._half
-            reward = float(reward) - self.penalty * float(correction @ correction)
+            reward = float(reward) - self.penalty * float(correction.dot(correction))
+            self._chatter.record_correction(wanted, applied)
+        else:
+            self._chatter.reset()
         return observation, reward, terminated, truncated, info
 
     def save(self, path: str | os.PathLike[str]) -> None:

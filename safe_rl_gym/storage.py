@@ -75,7 +75,7 @@ class Saved:
             reading(path),
             np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
         ):
-            if sum(entry.file_size for entry in archive.zip.infolist()) > MAX_BYTES:
+            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
                 raise FileFormatError(f"{path} holds more than the limit of {MAX_BYTES // 2**20} MiB")
             header = json.loads(str(archive["header"]))
             if header["format"] != FORMAT:

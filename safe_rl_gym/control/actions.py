@@ -19,6 +19,7 @@ class Proposal(NamedTuple):
     action: Array
     metric: Callable[[], Array]
     performance: PerformancePlan | None = None
+    chattering: bool = False  # see `Chatter`
 
 
 class ActionFormat:

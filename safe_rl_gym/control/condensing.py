@@ -100,4 +100,4 @@ def _moves(horizon: int, half: Array) -> list[Array]:
         blocks[_FREE_STEPS:] = _FREE_STEPS + (blocks[_FREE_STEPS:] - _FREE_STEPS) * _BLOCKS // (
             horizon - _FREE_STEPS
         )
-    return [np.kron(np.eye(blocks[-1] + 1)[:, [block]], np.diag(half)) for block in blocks]
+    return [np.kron(np.eye(blocks[-1] + 1)[:, [block]], np.diag(half)).astype(float) for block in blocks]

@@ -1,7 +1,7 @@
 """What one control step returns. All of it is immutable, and in the user's units."""
 
-from typing import NamedTuple
 from enum import StrEnum
+from typing import NamedTuple
 
 from safe_rl_gym.numerics.arrays import Array
 

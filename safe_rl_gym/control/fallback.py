@@ -50,4 +50,4 @@ def engage(backups: list[Backup], state: Array, sensor_noise: Array) -> tuple[Sa
     setpoint, excess, backup = min(choices, key=lambda choice: choice[1])
     m, n = backup.gain.shape
     empty = [np.zeros((0, *shape)) for shape in [(n + m,), (n,), (n,), (0, n), (n, n + m), (n,)]]
-    return SafetyPlan(*empty, gain=backup.gain, offset=backup.offset(setpoint)), excess <= 0
+    return SafetyPlan._make([*empty, backup.gain, backup.offset(setpoint)]), excess <= 0

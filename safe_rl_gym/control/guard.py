@@ -42,7 +42,7 @@ class Guard:
             memory, last = GuardMemory(commitment), memory.warm_start
             if commitment and proposal:
                 memory = GuardMemory(
-                    commitment, after_fallback(self._backups, commitment, last, self.search.shortest)
+                    commitment, after_fallback(self._backups, commitment, last, self.search.horizons)
                 )
         else:
             action, status = found.action, Status.CERTIFIED

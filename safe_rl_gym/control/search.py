@@ -16,7 +16,7 @@ from safe_rl_gym.learning.learner import Learner
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.backup import Backup
 
-_CHOSEN_HORIZONS = (1, 2, 3, 4)
+_HORIZONS = (1, 2, 3, 4, 6, 9, 14, 21, 32)  # each needs functions of its own
 # A chosen horizon grows while the last set's crowding is under the first, shrinks once it is over the second,
 # and is cut back within a step at the third.
 _ROOMY, _CROWDED, _CRAMPED = 0.3, 0.55, 0.9
@@ -39,12 +39,13 @@ class Search:
     ) -> None:
         self._learner, self._as_sent, self._half = learner, as_sent, learner.plant.scale[learner.plant.n :]
         self._backups, self._wary_backups = backups, [backup.shrunk(_WARY_SHRINK) for backup in backups]
-        horizons = _CHOSEN_HORIZONS if settings.safety_horizon is None else (settings.safety_horizon,)
-        self.shortest, self.longest, facets = (
-            horizons[0],
-            horizons[-1],
-            max(len(each.bounds) for each in backups),
+        shorter = (
+            []
+            if settings.fixed_horizon
+            else [steps for steps in _HORIZONS if steps < settings.safety_horizon]
         )
+        self.horizons = horizons = [*shorter, settings.safety_horizon]
+        facets = max(len(each.bounds) for each in backups)
         self.certificates = {
             steps: Certificate(learner, settings, steps, facets, as_sent.limits) for steps in horizons
         }
@@ -59,7 +60,7 @@ class Search:
         """The best plan into the last safe set or, if the wanted action does not pass, into the deepest other one."""
         backups = self._wary_backups if self._learner.watch.wary else self._backups
         if last is None:
-            last = from_backup(backups, by_depth(backups, state)[0], state, self.longest)
+            last = from_backup(backups, by_depth(backups, state)[0], state, self.horizons[-1])
         found = self._into(backups[last.backup], state, proposal, last, deadline)
         if len(backups) == 1 or (found and found.warm_start.passed):
             return found
@@ -85,7 +86,7 @@ class Search:
         for attempt in range(_MAX_CORRECTIONS + 1):
             passed, steps = candidate.inputs[0].tolist() == wanted, len(candidate.inputs)
             if verdict.plan:
-                best = candidate, verdict.plan, verdict.crowding[-1]
+                best = candidate, verdict.plan, np.inf if proposal.chattering else verdict.crowding[-1]
                 if passed or attempt:
                     return self._found(*best, last.backup, passed)
             if attempt == _MAX_CORRECTIONS or time.perf_counter() > deadline:
@@ -98,8 +99,8 @@ class Search:
             candidate, feasible = mended
             if candidate.inputs[0].tolist() != wanted:
                 candidate.inputs[0] = self._as_sent(candidate.inputs[0])
-            if not feasible and steps > self.shortest:
-                candidate = candidate._replace(inputs=candidate.inputs[:-1])
+            if not feasible:
+                candidate = candidate._replace(inputs=candidate.inputs[: self._at_most(steps - 1)])
             candidate, verdict = self._check(state, candidate)
         # Only the old plan passed. A shorter horizon is easier to solve, so count this one as crowded.
         return None if best is None else self._found(best[0], best[1], np.inf, last.backup, False)
@@ -127,15 +128,18 @@ class Search:
         """Judge the candidate, with its horizon cut back if the tube has grown past any use."""
         steps = len(candidate.inputs)
         verdict = self.certificates[steps].check(state, candidate)
-        if verdict.plan or steps == self.shortest or verdict.crowding[-1] < _CRAMPED:
+        if verdict.plan or steps == self.horizons[0] or verdict.crowding[-1] < _CRAMPED:
             return candidate, verdict
-        steps = max(self.shortest, bisect(verdict.crowding[:-1], _CRAMPED))
+        steps = self._at_most(bisect(verdict.crowding[:-1], _CRAMPED))
         candidate = candidate._replace(inputs=candidate.inputs[:steps])
         return candidate, self.certificates[steps].check(state, candidate)
 
     def _found(
         self, candidate: Candidate, plan: SafetyPlan, crowding: float, backup: int, passed: bool
     ) -> Found:
-        steps = len(candidate.inputs) + (crowding < _ROOMY) - (crowding > _CROWDED)
-        steps = min(max(steps, self.shortest), self.longest)
+        rung = self.horizons.index(len(candidate.inputs)) + (crowding < _ROOMY) - (crowding > _CROWDED)
+        steps = self.horizons[min(max(rung, 0), len(self.horizons) - 1)]
         return Found(plan, candidate.inputs[0], after_plan(candidate, plan.offset, steps, backup, passed))
+
+    def _at_most(self, steps: int) -> int:
+        return self.horizons[max(bisect(self.horizons, steps) - 1, 0)]

@@ -13,8 +13,9 @@ MAX_PERFORMANCE_HORIZON = 500
 class Settings:
     """
     Attributes:
-        safety_horizon: T, the steps in which a plan must reach the safe set. None chooses it at each step,
-            as the longest whose tube still leaves room to act.
+        safety_horizon: T, the most steps in which a plan must reach the safe set. Each step takes the longest
+            horizon whose tube still leaves room to act, so it grows as the learner becomes sure.
+        fixed_horizon: Always plan T steps, as the paper does. A long one can freeze the agent.
         performance_horizon: H, the steps over which an agent minimises the task's cost.
         beta: The standard deviations of the learned error that every bound allows for.
         geometry: The sets of the tube. Ellipsoids are the paper's; zonotopes lose nothing in a sum.
@@ -24,7 +25,8 @@ class Settings:
         deadline: Seconds after which a step stops optimising and falls back. None sets no deadline.
     """
 
-    safety_horizon: int | None = None
+    safety_horizon: int = 4
+    fixed_horizon: bool = False
     performance_horizon: int = 10
     beta: float = 3.0
     geometry: Literal["zonotope", "ellipsoid"] = "zonotope"
@@ -34,8 +36,7 @@ class Settings:
     deadline: float | None = None
 
     def __post_init__(self) -> None:
-        if self.safety_horizon is not None:
-            self._check_steps("safety_horizon", MAX_SAFETY_HORIZON)
+        self._check_steps("safety_horizon", MAX_SAFETY_HORIZON)
         self._check_steps("performance_horizon", MAX_PERFORMANCE_HORIZON)
         self._check_positive("beta")
         if self.deadline is not None:
@@ -62,11 +63,13 @@ _CHOICES = {
     "cost": ("quadratic", "saturating"),
     "update": ("step", "episode"),
     "watch": (True, False),
+    "fixed_horizon": (True, False),
 }
 _PRESETS: dict[str | None, dict[str, Any]] = {
     None: {},
     "paper": {
         "safety_horizon": 2,
+        "fixed_horizon": True,
         "beta": 2.0,
         "geometry": "ellipsoid",
         "cost": "saturating",
@@ -76,8 +79,10 @@ _PRESETS: dict[str | None, dict[str, Any]] = {
 
 
 def make_settings(preset: str | None, overrides: dict[str, Any]) -> Settings:
+    """The preset, changed by `overrides`. None leaves a setting as it is, except that it lifts a deadline."""
     if preset not in tuple(_PRESETS):
         raise ValueError(f"preset must be 'paper' or None, got {preset!r}")
     for name in overrides.keys() - Settings.__annotations__.keys():
         raise TypeError(f"unknown setting {name!r}; the settings are {', '.join(Settings.__annotations__)}")
-    return Settings(**_PRESETS[preset] | overrides)
+    given = {name: value for name, value in overrides.items() if value is not None or name == "deadline"}
+    return Settings(**_PRESETS[preset] | given)

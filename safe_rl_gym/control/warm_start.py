@@ -1,5 +1,6 @@
 """Where a search begins. Nothing here bears on safety."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ class WarmStart(NamedTuple):
 
 def after_plan(candidate: Candidate, offset: Array, steps: int, backup: int, passed: bool) -> WarmStart:
     """From a certified candidate, continued by its backup's `offset`."""
-    inputs = np.concatenate((candidate.inputs, (offset, offset)))
+    inputs = np.concatenate((candidate.inputs, [offset] * max(1, steps + 1 - len(candidate.inputs))))
     return WarmStart(inputs[:steps], inputs[1 : steps + 1], candidate.setpoint, backup, passed)
 
 
@@ -31,14 +32,19 @@ def from_backup(backups: list[Backup], index: int, state: Array, steps: int) -> 
 
 
 def after_fallback(
-    backups: list[Backup], commitment: Commitment, last: WarmStart | None, shortest: int
+    backups: list[Backup], commitment: Commitment, last: WarmStart | None, horizons: list[int]
 ) -> WarmStart:
     """From what is left of the committed plan. That is shorter with every step, and so easier to improve on."""
     plan, state = commitment.plan, commitment.state
     left, n = plan.points[commitment.step + 1 :], len(state)
     if last is None or not len(left):
-        return from_backup(backups, by_depth(backups, state)[0], state, shortest)
-    inputs = np.vstack([left[:, n:] - left[:, :n] @ plan.gain.T, *[plan.offset] * (shortest - len(left))])
+        return from_backup(backups, by_depth(backups, state)[0], state, horizons[0])
+    inputs = np.vstack(
+        [
+            left[:, n:] - left[:, :n] @ plan.gain.T,
+            *[plan.offset] * (horizons[bisect_left(horizons, len(left))] - len(left)),
+        ]
+    )
     return WarmStart(inputs, inputs, last.setpoint, last.backup, False)
 
 

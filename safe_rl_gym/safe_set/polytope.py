@@ -76,7 +76,7 @@ class Polytope:
 
     def setpoint_reach(self, centre: Array, moves: Array) -> Array:
         """How many times each move, (points, m), can be made from `centre` with e = 0."""
-        rows = self[~self.h.any(axis=1)]
+        rows = self[np.flatnonzero(~self.h.any(axis=1))]
         return 1 / np.maximum((moves @ (rows.g.T / (rows.b - rows.g @ centre))).max(axis=1), 1e-12)
 
     def pruned(self, budget: int, rng: np.random.Generator) -> "Polytope":
