@@ -4,6 +4,7 @@ import io
 import itertools
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -75,10 +76,11 @@ def _draw_problem(axes: Axes, problem: Problem, pair: list[int], through: Array 
     for backup in problem.backups:
         outline = _safe_outline(backup, pair, span, through)
         axes.fill(*outline.T, facecolor=f"{_SAFE}33", edgecolor=_SAFE, label="safe set")
-    for line, set_view, name_axis, index in [
+    sides: list[tuple[Any, Any, Any, int]] = [
         (axes.axvline, axes.set_xlim, axes.set_xlabel, pair[0]),
         (axes.axhline, axes.set_ylim, axes.set_ylabel, pair[1]),
-    ]:
+    ]
+    for line, set_view, name_axis, index in sides:
         for limit in filter(np.isfinite, (declared.state_low[index], declared.state_high[index])):
             line(limit, color=_LIMIT, label="limit")
         if not np.isnan(problem.goal[index]):

@@ -24,7 +24,6 @@ class Dynamics:
     def __init__(self, declared: Declaration, equilibrium: Array, rng: np.random.Generator) -> None:
         self.declared = declared
         self.parameters = np.vstack([declared.nominal_parameters, self._corners(rng)])
-        n = declared.n_states
         z, p = ca.SX.sym("z", len(equilibrium)), ca.SX.sym("p", len(declared.parameter_names))
         self.substeps = self._count_substeps(z, p, equilibrium) if declared.continuous else 1
         self.step = ca.Function("step", [z, p], [self._integrate(z, p, self.substeps)], {"cse": True})
