@@ -26,19 +26,16 @@ def plot_problem(problem: Problem, path: str | os.PathLike[str]) -> None:
     """Draw the limits, the goal and each safe set's shadow on pairs of states. The suffix picks the format."""
     figure, panels = _panels(problem)
     for axes, pair in panels:
-        _draw_problem(axes, problem, pair, None)
+        _draw_problem(axes, problem, pair)
     _finish(figure, "Safe sets, projected onto pairs of states", path)
 
 
 def plot_decision(problem: Problem, decision: Decision, path: str | os.PathLike[str]) -> None:
-    """Draw a decision's safety sets and performance trajectory (two standard deviations) over the safe set.
-
-    The safe set is cut through the last safety set's centre, as a shadow would hide which facets bind.
-    """
+    """Draw a decision's safety sets and performance trajectory (two standard deviations) over the safe sets."""
     figure, panels = _panels(problem)
     safety, performance = decision.safety, decision.performance
     for axes, pair in panels:
-        _draw_problem(axes, problem, pair, decision.state if safety is None else safety.centres[-1])
+        _draw_problem(axes, problem, pair)
         if performance is not None:
             sets = [2 * _ellipse(covariance, pair) for covariance in performance.covariances]
             _draw_trajectory(
@@ -71,10 +68,10 @@ def _panels(problem: Problem) -> tuple[Figure, list[tuple[Axes, list[int]]]]:
     return figure, [(figure.add_subplot(rows, columns, k + 1), pair) for k, pair in enumerate(pairs)]
 
 
-def _draw_problem(axes: Axes, problem: Problem, pair: list[int], through: Array | None) -> None:
+def _draw_problem(axes: Axes, problem: Problem, pair: list[int]) -> None:
     declared, span = problem.declared, problem.plant.scale[pair]
     for backup in problem.backups:
-        outline = _safe_outline(backup, pair, span, through)
+        outline = _safe_outline(backup, pair, span)
         axes.fill(*outline.T, facecolor=f"{_SAFE}33", edgecolor=_SAFE, label="safe set")
     sides: list[tuple[Any, Any, Any, int]] = [
         (axes.axvline, axes.set_xlim, axes.set_xlabel, pair[0]),
@@ -101,16 +98,13 @@ def _draw_problem(axes: Axes, problem: Problem, pair: list[int], through: Array 
             )
 
 
-def _safe_outline(backup: Backup, pair: list[int], span: Array, through: Array | None) -> Array:
-    rows, n = np.hstack([backup.state_rows, backup.setpoint_rows]), backup.gain.shape[1]
-    bounds: list[tuple[float | None, float | None]] = [(None, None)] * rows.shape[1]
-    for index in set(range(n)) - set(pair) if through is not None else ():
-        bounds[index] = (through[index], through[index])  # type: ignore[index]
+def _safe_outline(backup: Backup, pair: list[int], span: Array) -> Array:
+    rows = np.hstack([backup.state_rows, backup.setpoint_rows])
     points = []
     for direction in _DIRECTIONS[::2]:
         cost = np.zeros(rows.shape[1])
         np.add.at(cost, pair, -direction / span)
-        result = linprog(cost, rows, backup.bounds, bounds=bounds)
+        result = linprog(cost, rows, backup.bounds, bounds=(None, None))
         points += [result.x[pair]] if result.success else []
     return np.array(points).reshape(-1, 2)
 
