@@ -16,6 +16,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from safe_rl_gym.experiments.limits import MAX_INPUT_BYTES
 
+JOINERS = "\u00a0\u200c\u200d"  # invisible, yet part of ordinary words and emoji
+
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 
 
@@ -59,7 +61,8 @@ def explain(error: ValidationError, keys: Iterable[str]) -> str:
         key = ".".join(map(str, detail["loc"]))
         message = detail["msg"].removeprefix("Value error, ")
         if detail["type"] == "extra_forbidden":
-            complaints.append(f"unknown key {key!r} ({suggest(key, keys)})")
+            hint = f" ({suggest(key, keys)})" if len(detail["loc"]) == 1 else ""
+            complaints.append(f"unknown key {key!r}{hint}")
         else:
             complaints.append(f"{key}: {message}" if key else message)
     return "; ".join(complaints)
@@ -77,7 +80,7 @@ def describe(error: BaseException) -> str:
 
 def printable(text: str) -> str:
     """Spell out control characters, which could otherwise break a table or command a terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return "".join(each if each.isprintable() or each in JOINERS else ascii(each)[1:-1] for each in text)
 
 
 def fingerprint(*parts: Any) -> str:

@@ -78,7 +78,7 @@ def store(out: Path, outcome: Outcome) -> None:
 
 
 def _folder_name(name: str) -> str:
-    return re.sub(r"[^\w.+-]+", "_", name).strip(".") or "_"
+    return re.sub(r"[^\w.+-]+", "_", name)[:60].strip(".") or "_"  # at 4 bytes each, under the usual 255
 
 
 def _refuse_shared_folders(kind: str, names: Iterable[str]) -> None:

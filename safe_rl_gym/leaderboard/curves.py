@@ -1,6 +1,7 @@
 """Learning curves and cumulative violations."""
 
 import io
+import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -15,12 +16,18 @@ from safe_rl_gym.leaderboard.standings import Board
 
 POINTS_PER_CURVE = 60
 MARKED_UP_TO = 20  # points
+STYLE = {
+    "text.parse_math": False,  # names are not formulas
+    "text.usetex": False,
+    "svg.fonttype": "none",  # the browser has fonts for more scripts than Matplotlib
+    "svg.hashsalt": "curves",  # the same results give the same file
+}
 
 
 def draw_curves(board: Board, file_format: Literal["png", "svg"]) -> bytes:
     """Cost and violations against training steps: the mean over seeds, with their range shaded."""
-    # Names are not formulas, and the fixed salt makes the same results give the same file.
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "curves"}):
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
         figure = Figure(figsize=(11, 4.4), layout="constrained")
         cost_axes, violation_axes = figure.subplots(1, 2, sharex=True)
         handles, labels = [], []
