@@ -14,7 +14,6 @@ from safe_rl_gym.safe_set.travel import starting_points
 MAX_BACKUPS = 6
 _GAINS_TRIED = 4
 _SATURATION = 0.8
-_FACETS_PER_DIMENSION = 50
 _WORTH_COVERING = 0.1  # equilibria nearer than this to a limit, in scales, get no backup of their own
 _RANGE_BEYOND_SAFE_SET = 0.1  # on each side, as a share of what the backups' runs visited
 
@@ -57,7 +56,6 @@ def _derive(family: LinearFamily, weights: Array, rng: np.random.Generator) -> t
         centre = safe_set.centre()
         if centre is None:
             continue
-        safe_set = safe_set.pruned(_FACETS_PER_DIMENSION * len(family.anchor), rng)
         checked = tighten(family, gain, safe_set, centre, starts, steps, rng)
         if checked is not None:
             return family.to_backup(gain, checked[0], FINAL_RUNS), checked[1]

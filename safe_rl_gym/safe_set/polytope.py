@@ -41,6 +41,16 @@ class Polytope:
     def unmoved(self) -> NDArray[np.bool_]:
         return np.abs(self.g).max(axis=1) < 1e-9
 
+    @property
+    def walls(self) -> NDArray[np.bool_]:
+        return self.h.any(axis=1) & ~self.unmoved
+
+    def backed_off(self, coupling: Array, margin: Array) -> "Polytope":
+        """With more coupling on, and less room to, each limit's wall. Both are indexed by the limit."""
+        of_limit = self.limit < len(margin)
+        coupling, margin = (each[self.limit * of_limit] * of_limit for each in (coupling, margin))
+        return replace(self, coupling=self.coupling + coupling * self.walls, b=self.b - margin)
+
     def effort(self, e: Array) -> Array:
         return (e @ (self.h / self.b[:, None])[self.unmoved].T).max(axis=1, initial=0)
 
@@ -64,7 +74,7 @@ class Polytope:
         """A set-point near the anchor that has room on every row, by repeated projection."""
         s = np.zeros(self.g.shape[1])
         for _ in range(60):
-            excess = self.g @ s - self.b + 2 * self.margin
+            excess = self.g @ s - self.b + self.margin
             worst = np.argmax(excess / self.margin)
             if excess[worst] <= 0:
                 return s
