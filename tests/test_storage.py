@@ -1,0 +1,227 @@
+"""Nothing is lost in a file or a copy."""
+
+import copy
+import io
+import json
+import pickle
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pytest
+
+from safe_rl_gym import CautiousMPC, FileFormatError, ModelMismatchWarning, SafeMPC, SafetyFilter, StandStill
+from tests.plants import (
+    belief,
+    built_in,
+    cart,
+    cart_problem,
+    column,
+    drive,
+    episode,
+    full_ahead,
+    play,
+    shared_cart_problem,
+    toy,
+)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs" / "agent"
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "agent.npz"
+    SafeMPC(toy()).learn(10).save(path)
+    return path
+
+
+def assert_continue_alike(first, second, env, observation):
+    """For the rest of this episode, and through the next."""
+    actions = [
+        np.vstack([play(agent, own, observation).actions, episode(agent, own, steps=10).actions])
+        for agent, own in [(first, copy.deepcopy(env)), (second, copy.deepcopy(env))]
+    ]
+    np.testing.assert_array_equal(*actions)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(SafeMPC, {}), (SafeMPC, {"preset": "paper"}), (CautiousMPC, {"beta": 2}), (StandStill, {})],
+)
+def test_a_loaded_agent_resumes_mid_episode(path, kind, settings):
+    env = built_in()
+    agent = kind(env, seed=0, **settings).learn(50)
+    agent.set_goal({0: 1.5})
+    observation = episode(agent, env, steps=12).states[-1]
+    agent.save(path)
+    assert list(path.parent.iterdir()) == [path]
+    assert_continue_alike(agent, kind.load(path, env), env, observation)
+
+
+RESUME = """
+import sys
+from safe_rl_gym import SafeMPC
+from tests.plants import play, toy
+env = toy()
+observation, _ = env.reset(options={"state": [float(value) for value in sys.argv[2:]]})
+print(play(SafeMPC.load(sys.argv[1], env), env, observation, 20).actions.tolist())
+"""
+
+
+def test_it_resumes_in_a_new_process(path):
+    env = toy()
+    agent = SafeMPC(env)
+    observation = episode(agent, env, steps=8).states[-1]
+    agent.save(path)
+    output = subprocess.check_output([sys.executable, "-c", RESUME, path, *map(str, observation)])
+    assert json.loads(output) == play(agent, env, observation, 20).actions.tolist()
+
+
+def test_an_agent_loaded_without_its_environment_acts_the_same(path):
+    env = toy(dtype=np.float64)
+    agent = SafeMPC(env)
+    observation = episode(agent, env, steps=20).states[-1]
+    agent.save(path)
+    assert_continue_alike(agent, SafeMPC.load(path, problem=shared_cart_problem()), env, observation)
+
+
+def test_the_random_state_is_saved(path):
+    agent = SafeMPC(built_in(), seed=5)
+    agent.save(path)
+    loaded = SafeMPC.load(path, built_in())
+    for each in (agent, loaded):
+        each.observe(np.zeros(4), [0], np.zeros(4))
+        each.learn(5)
+    np.testing.assert_array_equal(belief(loaded), belief(agent))
+
+
+def test_a_mismatch_is_not_forgotten(path):
+    env = toy(mass=2.0)
+    agent = SafeMPC(env)
+    with pytest.warns(ModelMismatchWarning):
+        observation = episode(agent, env, steps=8).states[-1]
+    agent.save(path)
+    loaded = SafeMPC.load(path, env)
+    assert loaded.advice == agent.advice is not None
+    assert_continue_alike(agent, loaded, env, observation)
+
+
+def test_a_loaded_filter_acts_the_same(path):
+    env = SafetyFilter(toy(), penalty=0.7, beta=4)
+    drive(env, full_ahead, 20)
+    env.save(path)
+    rewards = [column(drive(each, full_ahead), "reward") for each in (env, SafetyFilter.load(path, toy()))]
+    np.testing.assert_array_equal(*rewards)
+
+
+def test_a_model_moves_between_agent_and_filter(saved, path):
+    agent, env = SafeMPC.load(saved, toy()), SafetyFilter.load(saved, toy(), beta=5)
+    assert env.core.settings.beta == 5
+    np.testing.assert_array_equal(belief(env), belief(agent))
+    drive(env, full_ahead)
+    env.save(path)
+    np.testing.assert_array_equal(belief(SafeMPC.load(path, toy())), belief(env))
+    assert not np.array_equal(belief(env), belief(agent))
+
+
+def test_a_failed_save_keeps_the_old_file(saved, path, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError("no space left")
+
+    agent = SafeMPC.load(saved, toy())
+    agent.save(path)
+    before = path.read_bytes()
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(OSError, match="no space"):
+        agent.learn(5).save(path)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+def edited(name, change):
+    def damage(data):
+        arrays, buffer = dict(np.load(io.BytesIO(data), allow_pickle=False)), io.BytesIO()
+        np.savez(buffer, **arrays | {name: change(arrays[name])})
+        return buffer.getvalue()
+
+    return damage
+
+
+DAMAGE = {
+    "empty": (lambda data: b"", "truncated"),
+    "half": (lambda data: data[: len(data) // 2], "truncated"),
+    "last byte lost": (lambda data: data[:-1], "truncated"),
+    "a pickle": (lambda data: pickle.dumps({}), "not a saved"),
+    "a pickle inside": (edited("gp.mean", lambda mean: mean.astype(object)), "damaged"),
+    "wrong shape": (edited("gp.mean", lambda mean: mean[:, :2]), "damaged"),
+    "NaN": (edited("gp.mean", lambda mean: mean * np.nan), "damaged"),
+    "newer": (edited("header", lambda text: json.dumps(json.loads(str(text)) | {"version": 99})), "upgrade"),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_a_bad_file_is_refused(saved, tmp_path, name):
+    damage, cause = DAMAGE[name]
+    (tmp_path / "bad").write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(FileFormatError, match=cause):
+        SafeMPC.load(tmp_path / "bad", toy())
+
+
+def test_a_missing_file_is_reported_as_such(path):
+    with pytest.raises(FileNotFoundError):
+        SafeMPC.load(path, toy())
+
+
+@pytest.mark.parametrize(
+    ("difference", "changes"),
+    [
+        ("state_limits", {"state_limits": ([-1, -2], [0.9, 2])}),
+        ("parameters", {"parameters": {"mass": (0.7, 1.2)}}),
+        ("equations", {"ode": lambda x, u, p: cart(x, 1.1 * u, p)}),
+        ("dt", {"dt": 0.05}),
+        ("noise", {"sensor_noise": 1e-3}),
+        ("backup_gain", {"backup_gain": [-0.3, -1]}),
+    ],
+)
+def test_another_problems_file_is_refused(saved, difference, changes):
+    with pytest.raises(FileFormatError, match=f"another problem.*{difference}"):
+        SafeMPC.load(saved, problem=cart_problem(**changes))
+
+
+def test_a_file_for_a_plant_of_another_size_is_refused(saved):
+    with pytest.raises(FileFormatError, match="another problem"):
+        SafetyFilter.load(saved, built_in())
+
+
+def through_joblib(value):
+    """Unlike pickle, joblib writes an array once for each reference to it."""
+    buffer = io.BytesIO()
+    joblib.dump(value, buffer)
+    buffer.seek(0)
+    return joblib.load(buffer)
+
+
+copiers = pytest.mark.parametrize(
+    "copier",
+    [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value)), through_joblib],
+    ids=["deepcopy", "pickle", "joblib"],
+)
+
+
+@copiers
+@pytest.mark.parametrize("preset", [None, "paper"])
+def test_a_copied_agent_is_independent_and_acts_the_same(copier, preset):
+    env = toy()
+    agent = SafeMPC(env, preset=preset)
+    observation = episode(agent, env, steps=8).states[-1]
+    assert_continue_alike(agent, copier(agent), env, observation)
+
+
+@copiers
+def test_a_copied_filter_is_independent_and_acts_the_same(copier):
+    env = SafetyFilter(built_in())
+    drive(env, full_ahead, 8)
+    np.testing.assert_array_equal(*([each.step([1])[0] for _ in range(30)] for each in (env, copier(env))))
