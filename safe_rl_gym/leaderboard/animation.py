@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -30,11 +31,11 @@ class Animation:
 
 
 def animate(board: Board) -> Animation | None:
-    """The best-ranked safe agent and the worst-ranked unsafe one, if the board has both.
+    """The safe agent with the best opening and the worst-ranked unsafe one, if the board has both.
 
     This builds the task's environment: ask `Task.is_built_in`, or the user, first.
     """
-    safe = next(_with_clips(board.standings, violating=False), None)
+    safe = min(_with_clips(board.standings, violating=False), key=_opening_cost, default=None)
     unsafe = next(_with_clips(board.standings[::-1], violating=True), None)
     if safe is None or unsafe is None:
         return None
@@ -55,6 +56,12 @@ def _with_clips(standings: list[Standing], *, violating: bool) -> Iterator[tuple
             shown = [result.training[clip.episode] for clip in result.clips]
             if shown and any(episode.violations for episode in shown) == violating:
                 yield standing.agent, result
+                break  # the first seed that will do, not the best
+
+
+def _opening_cost(side: tuple[str, Result]) -> float:
+    _, result = side
+    return fmean(result.training[clip.episode].cost for clip in result.clips)
 
 
 def _replay(agent: str, result: Result) -> Iterator[Image.Image]:

@@ -9,12 +9,12 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from safe_rl_gym.experiments.results import Episode
 from safe_rl_gym.leaderboard.standings import Board
 
-POINTS_PER_CURVE = 60
+POINTS_PER_CURVE = 36
 MARKED_UP_TO = 20  # points
 STYLE = {
     "text.parse_math": False,  # names are not formulas
@@ -98,8 +98,13 @@ def _label(cost_axes: Axes, violation_axes: Axes, board: Board) -> None:
             cost_axes.axhline(cost, color="0.4", linestyle="--", linewidth=1)
             where = ("axes fraction", "data")
             cost_axes.annotate(label, (0.01, cost), (0, -11), where, "offset points", color="0.4")
-        if (gap := standing_still - optimum) > 0:  # a policy that runs away would flatten the rest
-            cost_axes.set_ylim(optimum - 0.1 * gap, min(cost_axes.get_ylim()[1], standing_still + gap))
+        # A policy that runs away would otherwise flatten every other curve.
+        if cost_axes.dataLim.y0 > 0 and cost_axes.dataLim.y1 > 1.5 * standing_still:
+            cost_axes.set_yscale("log")
+            cost_axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            cost_axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            cost_axes.yaxis.set_minor_formatter(NullFormatter())
+        cost_axes.margins(y=0.08)
     for axes in (cost_axes, violation_axes):
         axes.set_xlabel("training steps")
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
