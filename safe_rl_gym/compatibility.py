@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
+from safe_rl_gym.envs import ConstrainedEnv
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.problem import Problem
 
@@ -42,6 +44,42 @@ def resolve_problem(env: gym.Env | None, problem: Problem | None) -> Problem:
     return problem
 
 
+class Witness:
+    """Catches a plain wrapper that tampers, which only shows at run time, and only on a built-in environment."""
+
+    def __init__(self, env: gym.Env, problem: Problem) -> None:
+        plant = env.unwrapped
+        self._plant = (
+            plant
+            if isinstance(plant, ConstrainedEnv) and problem.declared.state_from_observation is None
+            else None
+        )
+        self._names, self._steps = ", ".join(type(wrapper).__name__ for wrapper in wrappers(env)), 0
+        self._same_actions = env.action_space == plant.action_space or not _has_limits(
+            env.action_space, problem
+        )
+
+    def check(self, observation: ArrayLike, sent: ArrayLike | None) -> None:
+        """Call after each step, and after each reset with no action."""
+        plant, expected_steps = self._plant, self._steps + 1
+        if plant is None or plant.last_observation is None:
+            return
+        self._steps, received = plant.steps_taken, plant.last_action
+        if sent is not None and self._steps != expected_steps:
+            fault = "repeats or drops steps"
+        elif sent is not None and self._same_actions and not _equal(received, sent):
+            fault = "changes actions"
+        elif not _equal(plant.last_observation, observation):
+            fault = "changes observations"
+        else:
+            return
+        raise ProblemError(f"one of the wrappers {self._names} {fault}. {_MOVE_IT}")
+
+
+def _equal(first: ArrayLike | None, second: ArrayLike) -> bool:
+    return np.asarray(first).tolist() == np.asarray(second).tolist()
+
+
 def wrappers(env: gym.Env) -> Iterator[gym.Wrapper]:
     while isinstance(env, gym.Wrapper):
         yield env
@@ -52,6 +90,10 @@ def _check_wrapper(wrapper: gym.Wrapper, problem: Problem, describes_unwrapped: 
     name, inner = type(wrapper).__name__, wrapper.env
     if isinstance(wrapper, gym.wrappers.Autoreset):
         raise ProblemError(f"the wrapper {name} resets inside step(), where a plan cannot see it. {_MOVE_IT}")
+    if isinstance(wrapper, gym.wrappers.MaxAndSkipObservation):
+        raise ProblemError(
+            f"the wrapper {name} repeats an action that was certified for one step. {_MOVE_IT}"
+        )
     changes_actions = isinstance(wrapper, gym.ActionWrapper) or wrapper.action_space != inner.action_space
     # Clipping changes nothing that we send, and a problem may be written in the wrapper's own units.
     if changes_actions and not isinstance(wrapper, gym.wrappers.ClipAction):

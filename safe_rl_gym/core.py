@@ -12,26 +12,32 @@ from numpy.typing import DTypeLike
 from safe_rl_gym.control.actions import ActionFormat
 from safe_rl_gym.control.guard import Guard
 from safe_rl_gym.control.settings import Settings
-from safe_rl_gym.learning.learner import Learner
-from safe_rl_gym.learning.model import ErrorModel
+from safe_rl_gym.learning.learner import Knowledge, Learner
 from safe_rl_gym.numerics.arrays import Array, as_vector
 from safe_rl_gym.problem import Problem
 
 
 class Core:
     def __init__(
-        self, problem: Problem, settings: Settings, dtype: DTypeLike, model: ErrorModel | None = None
+        self, problem: Problem, settings: Settings, dtype: DTypeLike, knowledge: Knowledge | None = None
     ) -> None:
         self.problem, self.settings = problem, settings
         self.learner = Learner(
             problem.plant,
             problem.prior,
-            model or problem.error_model,
+            knowledge.model if knowledge else problem.error_model,
             settings.watch,
             settings.update == "episode",
         )
+        if knowledge:
+            self.learner.restore(knowledge)
         self.as_sent = ActionFormat(problem.declared.action_low, problem.declared.action_high, dtype)
         self.guard = Guard(self.learner, problem.backups, settings, self.as_sent)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The parts pass data through shared arrays. Some picklers copy those apart, which would leave the
+        # certificate judging stale numbers, so a copy is built anew from what was learned.
+        return Core, (self.problem, self.settings, self.as_sent.dtype, self.learner.knowledge)
 
     def deadline(self) -> float:
         """When a step that starts now must stop optimising."""

@@ -12,15 +12,13 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import ArrayLike
 
 from safe_rl_gym import storage
-from safe_rl_gym.compatibility import resolve_problem, wrappers
+from safe_rl_gym.compatibility import Witness, resolve_problem
 from safe_rl_gym.control.actions import Proposal
 from safe_rl_gym.control.chatter import Chatter
 from safe_rl_gym.control.decision import Decision
 from safe_rl_gym.control.guard import GuardMemory
 from safe_rl_gym.control.settings import make_settings
 from safe_rl_gym.core import Core, action_dtype
-from safe_rl_gym.envs import ConstrainedEnv
-from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array, as_numbers
 from safe_rl_gym.problem import Problem
 
@@ -50,7 +48,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
     _half: Array
     _identity: Array
     _chatter: Chatter
-    _witness: ConstrainedEnv | None
+    _witness: Witness
 
     def __init__(
         self,
@@ -78,8 +76,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._half = self.problem.plant.scale[self.problem.n_states :]
         self._chatter = Chatter(self._half)
         self._identity = np.eye(self.problem.n_actions)
-        plant = env.unwrapped
-        self._witness = plant if isinstance(plant, ConstrainedEnv) and problem is None else None
+        self._witness = Witness(env, self.problem)
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -110,7 +107,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if proposed.shape != self._half.shape:
             raise ValueError(f"the action must have shape {self._half.shape}, got {proposed.shape}")
         wanted = core.as_sent.clipped(proposed)
-        invalid = wanted.tolist() != proposed.tolist()
+        invalid = wanted.tolist() != proposed.tolist() and not core.as_sent.rounds_into_limits(proposed)
         if invalid and np.isnan(wanted).any():
             wanted = np.where(
                 np.isnan(wanted), core.guard.decide(state, None, self._memory, 0.0)[0].action, wanted
@@ -154,7 +151,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         """Wrap `env` with the model of a saved filter or agent. `settings` override the saved ones."""
         saved = storage.Saved.read(path)
         penalty = settings.pop("penalty", saved.header.get("penalty", DEFAULT_PENALTY))
-        core = saved.core(resolve_problem(env, problem), action_dtype(env), settings)
+        core = saved.core(resolve_problem(env, problem), env, settings)
         wrapper = cls(env, problem, penalty=penalty, **asdict(core.settings))
         wrapper.core = core
         return wrapper
@@ -163,18 +160,6 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return self._identity
 
     def _read(self, observation: Any, applied: np.ndarray | None) -> Array:
-        """The state. A built-in environment also shows whether some plain wrapper has tampered on the way."""
-        state, witness = self.problem.to_state(observation, "the environment's observation"), self._witness
-        if witness is not None and witness.last_observation is not None:
-            sent = (
-                applied is None
-                or witness.last_action is None
-                or witness.last_action.tolist() == applied.tolist()
-            )
-            if not sent or witness.last_observation.tolist() != state.tolist():
-                names = ", ".join(type(wrapper).__name__ for wrapper in wrappers(self.env))
-                raise ProblemError(
-                    f"one of the wrappers beneath the SafetyFilter ({names}) changes "
-                    f"{'observations' if sent else 'actions'}: put it outside the filter"
-                )
+        state = self.problem.to_state(observation, "the environment's observation")
+        self._witness.check(observation, applied)
         return state

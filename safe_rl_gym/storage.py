@@ -11,20 +11,19 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
+import gymnasium as gym
 import numpy as np
-from numpy.typing import DTypeLike
 
 from safe_rl_gym import __version__
 from safe_rl_gym.control.settings import Settings, make_settings
-from safe_rl_gym.core import Core
+from safe_rl_gym.core import Core, action_dtype
 from safe_rl_gym.errors import FileFormatError
 from safe_rl_gym.files import write_atomically
-from safe_rl_gym.learning.model import ErrorModel
-from safe_rl_gym.learning.watch import Watch
+from safe_rl_gym.learning.learner import Knowledge
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.problem import Problem
 
@@ -38,21 +37,19 @@ def save(
     path: str | os.PathLike[str], core: Core, header: dict[str, Any], records: Sequence[Any] = ()
 ) -> None:
     """Write the core, the caller's own JSON `header`, and `records`: named tuples of arrays."""
-    learner, gp = core.learner, core.learner.gp
-    model = learner.model
+    model = core.learner.model
     probes = np.random.default_rng(0).uniform(model.low, model.high, (8, len(model.low)))
     header = header | {
         "format": FORMAT,
         "version": VERSION,
         "written_by": __version__,
         "settings": asdict(core.settings),
-        "samples": learner.samples,
+        "action_dtype": core.as_sent.dtype.name,
         "records": len(records),
     }
-    arrays = {"header": np.array(json.dumps(header)), "probes": probes, "pending": np.array(learner.pending)}
+    arrays = {"header": np.array(json.dumps(header)), "probes": probes}
     arrays |= {f"problem.{name}": value for name, value in _fingerprint(core.problem, probes).items()}
-    arrays |= {f"gp.{name}": getattr(gp, name) for name in ("mean", "root")}
-    for name, record in [("model", model), ("watch", learner.watch), *enumerate(records)]:
+    for name, record in [("learner", core.learner.knowledge), *enumerate(records)]:
         arrays |= _flatten(str(name), record)
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
@@ -87,22 +84,18 @@ class Saved:
                 )
             return cls(path, header, {name: archive[name] for name in archive.files if name != "header"})
 
-    def core(self, problem: Problem, dtype: DTypeLike, overrides: dict[str, Any]) -> Core:
+    def core(self, problem: Problem, env: gym.Env | None, overrides: dict[str, Any]) -> Core:
         """A core with the saved settings, changed by `overrides`, and all that was learned."""
         with reading(self.path):
             saved_settings = asdict(Settings(**self.header["settings"]))
         settings = make_settings(None, saved_settings | overrides)
         with reading(self.path):
             self._check_problem(problem)
-            core = Core(problem, settings, dtype, self._record("model", ErrorModel))
-            learner = core.learner
-            for name in ("mean", "root"):
-                getattr(learner.gp, name)[:] = self.arrays[f"gp.{name}"]
-            watch, learner.samples = self._record("watch", Watch), int(self.header["samples"])
-            learner.watch.widening[:] = watch.widening
-            learner.watch = replace(watch, widening=learner.watch.widening)
-            learner.pending = list(self.arrays["pending"])
-        return core
+            for name in self.arrays:
+                if name.startswith("learner.") and np.isnan(self.arrays[name]).any():
+                    raise ValueError(f"{name} holds NaN")
+            dtype = self.header["action_dtype"] if env is None else action_dtype(env)
+            return Core(problem, settings, dtype, self._record("learner", Knowledge))
 
     def records(self, kind: type[Record]) -> list[Record]:
         with reading(self.path):
@@ -176,6 +169,7 @@ def _flatten(name: str, record: Any) -> dict[str, Any]:
 def _fingerprint(problem: Problem, probes: Array) -> dict[str, Array]:
     """The declaration in numbers. They are compared with a tolerance, as rounding differs between machines."""
     declared, n = problem.declared, problem.n_states
+    optional = ("model_error", "backup_gain", "state_weights", "action_weights")
     by_name = np.argsort(declared.parameter_names)
     parameters = np.array([declared.parameter_low, declared.parameter_high, declared.prior_parameters])
     return {
@@ -190,6 +184,7 @@ def _fingerprint(problem: Problem, probes: Array) -> dict[str, Array]:
         ),
         "prior": np.array([declared.linear_prior], float),
         "goal": problem.goal,
-        "model_error": np.zeros(0) if declared.model_error is None else declared.model_error,
         "noise": np.r_[declared.sensor_noise, declared.disturbance, declared.measurement_noise],
+    } | {
+        name: np.zeros(0) if getattr(declared, name) is None else getattr(declared, name) for name in optional
     }

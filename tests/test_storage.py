@@ -155,9 +155,9 @@ DAMAGE = {
     "half": (lambda data: data[: len(data) // 2], "truncated"),
     "last byte lost": (lambda data: data[:-1], "truncated"),
     "a pickle": (lambda data: pickle.dumps({}), "not a saved"),
-    "a pickle inside": (edited("gp.mean", lambda mean: mean.astype(object)), "damaged"),
-    "wrong shape": (edited("gp.mean", lambda mean: mean[:, :2]), "damaged"),
-    "NaN": (edited("gp.mean", lambda mean: mean * np.nan), "damaged"),
+    "a pickle inside": (edited("learner.mean", lambda mean: mean.astype(object)), "damaged"),
+    "wrong shape": (edited("learner.mean", lambda mean: mean[:, :2]), "damaged"),
+    "NaN": (edited("learner.mean", lambda mean: mean * np.nan), "damaged"),
     "newer": (edited("header", lambda text: json.dumps(json.loads(str(text)) | {"version": 99})), "upgrade"),
 }
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safe_rl_gym import storage
-from safe_rl_gym.compatibility import resolve_problem
+from safe_rl_gym.compatibility import Witness, resolve_problem
 from safe_rl_gym.control.decision import Decision, PerformancePlan
 from safe_rl_gym.control.guard import GuardMemory
 from safe_rl_gym.control.settings import Settings, make_settings
@@ -124,9 +124,10 @@ class Agent(ABC):
     ) -> None:
         """Learn from one step of one environment. A step that terminated may hold a crash, and is left out.
 
+        Above a `SafetyFilter`, the action that `info` says was applied is the one learned from.
         If the problem names a measurement and `info` is omitted, that measurement's noise is simulated.
         """
-        problem = self.problem
+        problem, action = self.problem, action if info is None else info.get("applied_action", action)
         z = np.concatenate(
             [problem.to_state(observation), as_vector(action, problem.n_actions, "the action")]
         )
@@ -163,15 +164,17 @@ class Agent(ABC):
             raise ValueError("learn() needs an environment: give one when building or loading the agent")
         if not (float(total_timesteps).is_integer() and total_timesteps >= 0):
             raise ValueError(f"total_timesteps must be a whole number from 0 up, got {total_timesteps!r}")
-        ended = True
+        ended, witness = True, Witness(self.env, self.problem)
         for _ in range(int(total_timesteps)):
             if ended:
                 observation, _ = self.env.reset(seed=self._env_seed)
+                witness.check(observation, None)
                 self._env_seed = None
                 self.reset()
             action, _ = self.predict(observation)
             before = np.array(observation)  # an environment may reuse its array
             observation, _, terminated, truncated, info = self.env.step(action)
+            witness.check(observation, info.get("applied_action", action))
             self.observe(before, action, observation, info, terminated=terminated)
             ended = terminated or truncated
         self.core.learner.end_episode()
@@ -197,7 +200,7 @@ class Agent(ABC):
     ) -> Self:
         """Resume a saved agent, or take over a saved filter's model. `settings` override the saved ones."""
         saved, agent = storage.Saved.read(path), cls.__new__(cls)
-        agent._start(env, saved.core(resolve_problem(env, problem), action_dtype(env), settings), seed=0)
+        agent._start(env, saved.core(resolve_problem(env, problem), env, settings), seed=0)
         if "goal" in saved.header:
             with storage.reading(saved.path):
                 agent.set_goal(saved.header["goal"])

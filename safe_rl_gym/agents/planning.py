@@ -1,5 +1,7 @@
 """The agents that plan a performance trajectory."""
 
+from typing import Any
+
 import gymnasium as gym
 
 from safe_rl_gym.agents.base import Agent
@@ -11,7 +13,18 @@ from safe_rl_gym.plant.declaration import Goal
 class PlanningAgent(Agent):
     def _start(self, env: gym.Env | None, core: Core, seed: int | None) -> None:
         super()._start(env, core, seed)
-        self.planner = PerformancePlanner(core.problem, core.learner, core.settings, core.as_sent)
+        self._build_planner()
+
+    def _build_planner(self) -> None:
+        self.planner = PerformancePlanner(self.problem, self.core.learner, self.settings, self.core.as_sent)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"planner": None}  # it is bound to the core's arrays; see `Core.__reduce__`
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._build_planner()
+        self.planner.cost.aim(self.goal)
 
     def set_goal(self, goal: Goal) -> None:
         self.planner.cost.aim(self.problem.declared.check_goal(goal))

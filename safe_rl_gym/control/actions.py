@@ -35,3 +35,7 @@ class ActionFormat:
 
     def clipped(self, action: Array) -> Array:
         return np.minimum(np.maximum(action, self._low), self._high)
+
+    def rounds_into_limits(self, action: Array) -> bool:
+        with np.errstate(over="ignore"):
+            return np.array_equal(self(action), action.astype(self.dtype))

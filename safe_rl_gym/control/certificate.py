@@ -15,7 +15,7 @@ from safe_rl_gym.control.rollout import Rollout
 from safe_rl_gym.control.settings import Settings
 from safe_rl_gym.control.tube import Tube, grow_tube
 from safe_rl_gym.learning.learner import Learner
-from safe_rl_gym.numerics.arrays import Array, Symbolic
+from safe_rl_gym.numerics.arrays import Array, Symbolic, frozen
 from safe_rl_gym.numerics.buffered import Buffered
 from safe_rl_gym.safe_set.backup import Backup
 
@@ -104,5 +104,5 @@ class Certificate:
         # Unlike CasADi's, NumPy's minimum passes a NaN on. As NaN <= 0 is false, no plan with one is accepted.
         excess, plan = -float(np.minimum.reduce(arrays["room"])), None
         if excess <= 0:
-            plan = SafetyPlan._make([*map(np.ndarray.copy, self._kept), backup.gain, backup.offset(setpoint)])
+            plan = SafetyPlan._make(map(frozen, (*self._kept, backup.gain, backup.offset(setpoint))))
         return Verdict(plan, excess, arrays["crowding"].tolist())

@@ -18,7 +18,7 @@ from safe_rl_gym.numerics.qp import QuadraticProgram
 
 _FREE_STEPS, _BLOCKS = 10, 10  # later steps move in blocks, so that time grows only linearly with the horizon
 _DAMPING = 1e-3
-_SLACK_PENALTIES = np.array([10.0, 1000.0])
+_SLACK_PENALTIES = np.array([1000.0, 1000.0])
 
 
 def build_condensing(

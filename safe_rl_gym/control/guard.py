@@ -36,6 +36,7 @@ class Guard:
         self, state: Array, proposal: Proposal | None, memory: GuardMemory, deadline: float
     ) -> tuple[Decision, GuardMemory]:
         """`proposal` is None if whoever proposes has failed. `deadline` is on `time.perf_counter`'s clock."""
+        state.setflags(write=False)  # the caller sees it, and the fall-back relies on it
         found = None if proposal is None else self.search(state, proposal, memory.warm_start, deadline)
         if found is None:
             action, status, commitment = self._fall_back(state, memory.commitment)

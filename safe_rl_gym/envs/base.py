@@ -37,6 +37,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         state: The true state, shape (states,).
         last_action: The action as `step` last received it, before clipping; None after a reset.
         last_observation: A copy of the observation last returned.
+        steps_taken: Since the last reset.
     """
 
     dt: ClassVar[float]  # seconds per step
@@ -66,6 +67,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         self.state = np.array(self.mean_start)
         self.last_action: np.ndarray | None = None
         self.last_observation: np.ndarray | None = None
+        self.steps_taken = 0
         self._canvas: Canvas | None = None
         self._constraints = [
             (index, sign, limit)
@@ -143,7 +145,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
             start = _finite_vector("the start state", options["state"], len(self.state_names)).tolist()
         else:
             start = [mean + self._start_offset() for mean in self.mean_start]
-        self.last_action = None
+        self.last_action, self.steps_taken = None, 0
         self._begin_episode()
         observation, info = self._arrive_at(start)
         return observation, info | {"cost": 0.0, "task_cost": 0.0}
@@ -154,6 +156,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
             raise gym.error.ResetNeeded("call reset() before step()")
         low, high = self.action_limits
         self.last_action = _finite_vector("the action", action, len(low))
+        self.steps_taken += 1
         clipped = list(map(min, map(max, self.last_action.tolist(), low), high))
         observation, info = self._arrive_at(self.true_step(self.state.tolist(), self._disturb(clipped)))
         # Always positive: under a negative reward it would pay to end the episode by crashing.

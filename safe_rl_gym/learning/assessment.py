@@ -18,7 +18,8 @@ def build_assessment(plant: Plant, prior: ca.Function, gp: GaussianProcess) -> B
 
     mean, variance, floor (n,): the prediction of the next state;
     features, error, precision: the sample for `GaussianProcess.update`; information: how much it would teach;
-    miss, surprise: the distance of the next state, and of the target, from the mean; above 1 is outside the bound;
+    miss: above 1 if the next state is outside its bound, not counting the widening, which would hide a lasting change;
+    surprise: the same for the target, with the widening;
     implausibility: above 0 if no declared plant makes this step;
     covered: whether the model holds here;  touching: whether the next state is on or beyond a limit.
     """
@@ -35,7 +36,7 @@ def build_assessment(plant: Plant, prior: ca.Function, gp: GaussianProcess) -> B
 
     mean, floor = prior(z) + learned, model.floor_at(model.radius_at(z))
     gaussian, reading = declared.measurement_noise**2, _NOISY_READING * noisy * declared.measurement_noise
-    fixed = floor + widening + model.noise_bound
+    fixed = floor + model.noise_bound
     # What the features cannot express does not average out, so repeating a point must not add certainty.
     precision = 1 / (gaussian + model.noise_bound**2 / 3 + floor**2)
     precision = ca.fmin(precision, ca.fmax((_RESOLUTION * floor) ** -2 - 1 / variance, 0))
@@ -52,7 +53,9 @@ def build_assessment(plant: Plant, prior: ca.Function, gp: GaussianProcess) -> B
         "precision": precision,
         "information": ca.mmax(precision * variance),
         "miss": ca.mmax(ca.fabs(following - mean) / (_WATCH_BETA * ca.sqrt(variance) + fixed + reading)),
-        "surprise": ca.mmax(ca.fabs(target - mean) / (_WATCH_BETA * ca.sqrt(variance + gaussian) + fixed)),
+        "surprise": ca.mmax(
+            ca.fabs(target - mean) / (_WATCH_BETA * ca.sqrt(variance + gaussian) + fixed + widening)
+        ),
         "implausibility": ca.mmax(model.implausibility(z, plausible, following - prior(z)) - reading),
         "covered": (ca.mmax(ca.fmax(model.low - z, z - model.high)) <= 0)
         * (1 - leaves_box(mean) * leaves_box(following)),

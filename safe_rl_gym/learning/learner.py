@@ -1,6 +1,8 @@
 """Deciding what each transition teaches, and what it says about the model's honesty."""
 
 import warnings
+from dataclasses import replace
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -19,8 +21,19 @@ _WORTH_LEARNING = 1e-3  # the share of a variance that a sample must remove
 _MAX_PENDING = 10_000
 
 
+class Knowledge(NamedTuple):
+    """All of a learner's state."""
+
+    model: ErrorModel
+    mean: Array
+    root: Array
+    watch: Watch
+    pending: Array
+    samples: int
+
+
 class Learner:
-    """The Gaussian process on the prior's error, with the watch on it. It has no side but this state."""
+    """The Gaussian process on the prior's error, with the watch on it."""
 
     def __init__(
         self, plant: Plant, prior: ca.Function, model: ErrorModel, watching: bool, deferred: bool
@@ -39,6 +52,21 @@ class Learner:
             "parts", [z], parts, {"cse": True}
         )  # z -> [prior, its Jacobian], [features, theirs]
         self._assessment = build_assessment(plant, prior, self.gp)
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return Knowledge(
+            self.model, self.gp.mean, self.gp.root, self.watch, np.array(self.pending), self.samples
+        )
+
+    def restore(self, knowledge: Knowledge) -> None:
+        self.gp.mean[:], self.gp.root[:], self.watch.widening[:] = (
+            knowledge.mean,
+            knowledge.root,
+            knowledge.watch.widening,
+        )
+        self.watch = replace(knowledge.watch, widening=self.watch.widening)
+        self.pending, self.samples = list(knowledge.pending), knowledge.samples
 
     def observe(self, z: Array, following: Array, target: Array, following_is_exact: bool = True) -> None:
         """Take in one step from z = [state, action]. The watch reads `following`; only `target` is learned."""

@@ -43,3 +43,10 @@ def envelope(values: Array, x: Array) -> Array:
     offsets = np.array([(flat - slope * x[:, None]).max(axis=0).clip(0) for slope in slopes])
     best = np.argmin(offsets + slopes * np.quantile(x, 0.35), axis=0), np.arange(flat.shape[1])
     return np.array([offsets[best], slopes[best]]).reshape(2, *values.shape[1:])
+
+
+def frozen(array: Array) -> Array:
+    """A read-only copy, for what callers get to see and the fall-back still relies on."""
+    array = array.copy()
+    array.setflags(write=False)
+    return array

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safe_rl_gym.errors import ProblemError
-from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector
+from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector, frozen
 from safe_rl_gym.plant.tracing import trace
 
 MAX_STATES = 12
@@ -130,7 +130,7 @@ class Declaration:
             decided & (self.constraint_rows @ np.nan_to_num(vector) > self.constraint_bounds)
         ):
             raise ProblemError(f"the goal is outside row {k} of `constraints`: move it inside the limits")
-        return vector
+        return frozen(vector)
 
 
 def declare(

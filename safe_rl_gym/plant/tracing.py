@@ -13,8 +13,16 @@ from safe_rl_gym.numerics.arrays import Symbolic
 class _Vector(ca.SX):
     """A symbolic vector that unpacks like an array: `x, v = state`."""
 
+    def __init__(self, column: ca.SX) -> None:
+        super().__init__(column)
+        self._entries = ca.vertsplit(column)
+
     def __iter__(self) -> Iterator[Symbolic]:
-        return iter(ca.vertsplit(self))
+        return iter(self._entries)
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        """For `A.dot(x)`, which asks for an array and does not defer to CasADi as `A @ x` does."""
+        return np.fromiter(self, object)
 
     def __getitem__(self, index: Any) -> Symbolic:
         item = super().__getitem__(index)

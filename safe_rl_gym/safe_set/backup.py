@@ -24,6 +24,7 @@ class Backup:
     setpoint_rows: Array  # (facets, m + 1)
     bounds: Array  # (facets,)
     simulations: int  # how many fresh nonlinear runs from the boundary all stayed safe
+    most_effort: float = 1.0
 
     def offset(self, setpoint: Array) -> Array:
         """The law's constant term: u = gain @ x + offset."""
@@ -33,7 +34,7 @@ class Backup:
     def nearest_setpoint(self, state: Array) -> Array:
         """The set-point from which the state strays least, as the facets measure it. It may break a limit."""
         setpoint = self._projection @ (state - self.anchor[: len(state)])
-        setpoint[-1] = 0.95
+        setpoint[-1] = 0.95 * self.most_effort
         return setpoint
 
     def depth_guess(self, state: Array) -> float:
@@ -69,7 +70,13 @@ class Backup:
             self.setpoint_rows - extra @ self.directions[:n],
             self.bounds + extra @ self.anchor[:n],
         )
-        return replace(self, setpoint_rows=setpoint_rows / factor, bounds=bounds / factor)
+        setpoint_rows[:, -1] *= factor  # the effort shrinks alike, so each pair (x, s) is in this set too
+        return replace(
+            self,
+            setpoint_rows=setpoint_rows / factor,
+            bounds=bounds / factor,
+            most_effort=self.most_effort / factor,
+        )
 
     def padded(self, facets: int) -> Array:
         """[state_rows, setpoint_rows, bounds] transposed, filled up to this many facets with ones that never bind."""

@@ -20,11 +20,12 @@ _SAMPLE = 300
 _WORTH_OF_JOURNEYS, _WORTH_OF_SETPOINTS = 20, 1.5
 
 
-def back_off(safe_set: Polytope, e: Array, s: Array, runs: Runs) -> tuple[Array, Array]:
+def back_off(safe_set: Polytope, runs: Runs) -> tuple[Array, Array]:
     """For each limit, the (coupling, margin) to add so that runs which overran a wall, and came to rest, start outside.
 
     A hard manoeuvre is kept further from the wall. A gentle one can only have grazed it, and the wall moves in.
     """
+    e, s = runs.e, runs.s
     effort, (coupling, margin) = safe_set.effort(e) - GENTLE, np.zeros((2, runs.excess.shape[1]))
     for limit in np.flatnonzero((runs.excess[runs.resting] > 0).any(axis=0)):
         wall, points = (
@@ -45,8 +46,6 @@ def cut(
     family: LinearFamily,
     safe_set: Polytope,
     centre: Array,
-    e: Array,
-    s: Array,
     runs: Runs,
     failed: NDArray[np.intp],
     journeys: tuple[Array, Array],
@@ -57,7 +56,10 @@ def cut(
     """
     failed = failed[:_SAMPLE]
     sample = np.r_[failed, np.flatnonzero(~runs.failed)[:_SAMPLE]]
-    e, s = (np.vstack([points[sample], *journey]) for points, journey in zip((e, s), journeys, strict=True))
+    e, s = (
+        np.vstack([points[sample], *journey])
+        for points, journey in zip((runs.e, runs.s), journeys, strict=True)
+    )
     worth = np.full(len(e), _WORTH_OF_JOURNEYS / (len(e) - len(sample)))
     worth[: len(sample)] = family.plant.n / len(sample)
 
@@ -82,7 +84,7 @@ def cut(
     )
     room = on_sides_allowed * extents
     added = replace(sides, b=room + sides.g @ centre, margin=room / 100)[on_sides_allowed < 1]
-    mirrored = added[added.h.any(axis=1)]
+    mirrored = added[np.flatnonzero(added.h.any(axis=1))]
     return scaled + added + replace(mirrored, h=-mirrored.h)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from safe_rl_gym.numerics.arrays import Array, geometric_steps
+from safe_rl_gym.numerics.arrays import Array, frozen, geometric_steps
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.safe_set.backup import Backup
 from safe_rl_gym.safe_set.polytope import Polytope
@@ -94,7 +94,7 @@ class LinearFamily:
         bounds = safe_set.b + on_state @ self.anchor[:n]
         unit = np.maximum(np.linalg.norm(on_state * plant.reach, axis=1), safe_set.margin / 10)
         return Backup(
-            gain=scale[n:, None] * gain / scale[:n],
+            gain=frozen(scale[n:, None] * gain / scale[:n]),
             anchor=self.anchor,
             directions=scale[:, None] * directions,
             state_rows=on_state / unit[:, None],

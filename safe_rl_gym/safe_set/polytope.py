@@ -105,12 +105,18 @@ class Polytope:
             found.append(solver.solve())
         return np.array([y for y in found if y is not None]).reshape(-1, directions.shape[1])
 
-    def boundary_points(self, count: int, centre: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Random (e, s) on the boundary, crowded towards the corners, where an optimiser goes."""
-        n = self.h.shape[1]
+    def random_vertices(self, count: int, rng: np.random.Generator) -> Array:
+        """Rows [e, s], each furthest along a random direction near the normal of some facet."""
         plain = self.lifted()
-        normals = np.hstack([plain.h, plain.g])[rng.integers(len(plain.b), size=100)]
-        corners = plain.vertices(np.vstack([normals, rng.normal(size=normals.shape)]))[:, : n + len(centre)]
+        normals = np.hstack([plain.h, plain.g])[rng.integers(len(plain.b), size=count)]
+        tilts = rng.normal(size=normals.shape) * 10 ** rng.uniform(-2, 1, (count, 1))
+        return plain.vertices(normals + tilts * np.linalg.norm(normals, axis=1, keepdims=True))[:, :-1]
+
+    def boundary_points(
+        self, corners: Array, count: int, centre: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Random (e, s) on the boundary, crowded towards these vertices, as that is where an optimiser goes."""
+        n = self.h.shape[1]
         first, second = corners[rng.integers(len(corners), size=(2, count))]
         share = rng.beta(0.3, 0.6, (count, 1))
         e, s = np.hsplit(first + share * (second - first), [n])

@@ -4,17 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import solve_discrete_lyapunov
 
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.linear import LinearFamily
+from safe_rl_gym.safe_set.polytope import Polytope
 
 _TAME = 0.07
+_CORNER_RUNS = 0.6  # the share of the runs that pair a vertex with a corner plant and with hostile noise
+_PLANTS_PER_VERTEX = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Runs:
+    e: Array  # (runs, n) the scaled starts
+    s: Array  # (runs, m)
     excess: Array  # (runs, limits) the most by which each run broke each of the family's limits, scaled
-    resting: NDArray[np.bool_]  # (runs,)
+    resting: NDArray[np.bool_]  # (runs,) a run that ends saturated has not come to rest
     saturated: Array  # (runs,) the share of the steps on which the action was clipped
     visited: Array  # (2, n) the box of all their states
 
@@ -28,45 +34,74 @@ class Runs:
         return ~(self.resting & (self.excess.max(axis=1) <= 0))
 
 
-def simulate(
-    family: LinearFamily, gain: Array, e: Array, s: Array, steps: int, rng: np.random.Generator
+def try_out(
+    family: LinearFamily,
+    gain: Array,
+    safe_set: Polytope,
+    centre: Array,
+    count: int,
+    steps: int,
+    rng: np.random.Generator,
 ) -> Runs:
-    """Run from each scaled (e, s), on a plant of its own, with all noise at its bounds: held or flipping."""
-    plant, n, count = family.plant, family.plant.n, len(e)
-    declared, scale = plant.declared, plant.scale[:, None]
-    setpoint = family.anchor[:, None] + scale * (family.directions @ s.T)
-    gain = scale[n:] * gain / scale[:n].T
-    offset = setpoint[n:] - gain @ setpoint[:n]
-    parameters = np.ascontiguousarray(plant.dynamics.draw_parameters(count, rng).T)
-    misread, pushed, left_out = (
-        bound[:, None] * rng.choice([-1.0, 1.0], (len(bound), count))
-        for bound in (declared.sensor_noise, declared.disturbance, plant.model_error)
-    )
-    misread = gain @ misread
-    period = np.where(rng.random(count) < 0.5, steps, rng.integers(1, steps // 2 + 2, count))
-    countdown, sign, saturated = period.copy(), np.ones(count), np.zeros(count)
-    low, high = declared.action_low[:, None], declared.action_high[:, None]
+    """`count` runs from the set, with all noise and model error at their bounds.
 
-    z = np.ascontiguousarray(setpoint)
-    x = z[:n]
+    A set fails first where a vertex, an extreme plant and the worst noise meet, which random draws almost never
+    combine. So most runs are such meetings. The rest start at random, under noise that is held or flips.
+    """
+    dynamics, hostile = family.plant.dynamics, int(_CORNER_RUNS * count)
+    corners = rng.permutation(dynamics.parameters[1:])
+    each = min(len(corners), _PLANTS_PER_VERTEX)
+    vertices = safe_set.random_vertices(min(hostile // each, 1200), rng)
+    e, s = safe_set.boundary_points(vertices, count, centre, rng)
+    e[hostile::8] *= rng.random((len(e[hostile::8]), 1))  # a failure from well inside shows how deep to cut
+    e[:hostile], s[:hostile] = np.hsplit(vertices[np.arange(hostile) // each % len(vertices)], [e.shape[1]])
+    parameters = np.vstack(
+        [corners[np.arange(hostile) % len(corners)], dynamics.draw_parameters(count - hostile, rng)]
+    )
+    return _simulate(family, gain, e, s, parameters, hostile, steps, rng)
+
+
+def _simulate(
+    family: LinearFamily,
+    gain: Array,
+    e: Array,
+    s: Array,
+    parameters: Array,
+    hostile: int,
+    steps: int,
+    rng: np.random.Generator,
+) -> Runs:
+    plant, n, count = family.plant, family.plant.n, len(e)
+    declared, scale, parameters = plant.declared, plant.scale[:, None], np.ascontiguousarray(parameters.T)
+    # Hostile noise takes, at each step, the signs that most raise the action that the backup will yet need.
+    need = solve_discrete_lyapunov((family.a[0] + family.b[0] @ gain).T, gain.T @ gain)
+    harm = np.vstack([need, family.b[0].T @ need]) / scale[:n].T
+    signs = rng.choice([-1.0, 1.0], (len(scale), count))
+    period = np.where(rng.random(count) < 0.5, steps, rng.integers(1, steps // 2 + 2, count))
+
+    z = np.ascontiguousarray(family.anchor[:, None] + scale * (family.directions @ s.T))
+    x, gain = z[:n], scale[n:] * gain / scale[:n].T
+    offset, harm_at_rest = z[n:] - gain @ x, harm @ x[:, :hostile]
     x += scale[:n] * e.T
-    least, most, worst = x.copy(), x.copy(), declared.constraint_rows @ x
+    misread, low, high = (
+        np.abs(gain) @ declared.sensor_noise[:, None],
+        declared.action_low[:, None],
+        declared.action_high[:, None],
+    )
+    least, most, worst, saturated = x.copy(), x.copy(), declared.constraint_rows @ x, np.zeros(count)
     with np.errstate(all="ignore"):
-        for _ in range(steps):
-            wanted = gain @ x + offset + sign * misread
+        for step in range(1, steps + 1):
+            np.copysign(1, harm @ x[:, :hostile] - harm_at_rest, out=signs[:, :hostile])
+            wanted = gain @ x + offset + misread * signs[n:]
             action = np.clip(wanted, low, high)
             clipped = (action != wanted).any(axis=0)
             saturated += clipped
-            z[n:] = action + sign * pushed
-            np.add(plant.dynamics.step_many(z, parameters), sign * left_out, out=x)
+            z[n:] = action + declared.disturbance[:, None] * signs[n:]
+            np.add(plant.dynamics.step_many(z, parameters), plant.model_error[:, None] * signs[:n], out=x)
             np.minimum(least, x, out=least)
             np.maximum(most, x, out=most)
             np.maximum(worst, declared.constraint_rows @ x, out=worst)
-            countdown -= 1
-            flipping = np.flatnonzero(countdown == 0)
-            sign[flipping], countdown[flipping] = -sign[flipping], period[flipping]
-        on_states = np.vstack([most, 0 * z[n:], -least, 0 * z[n:], worst]).T
-        excess = (on_states - family.bounds) / family.lengths
+            signs[:, hostile + np.flatnonzero(step % period[hostile:] == 0)] *= -1
+        excess = (np.vstack([most, 0 * z[n:], -least, 0 * z[n:], worst]).T - family.bounds) / family.lengths
     excess[:, family.limits[:, n:].any(axis=1)] = -1  # the action is clipped, so it breaks no limit
-    # A run that ends saturated has not come to rest.
-    return Runs(excess, ~clipped, saturated / steps, np.array([least.min(axis=1), most.max(axis=1)]))
+    return Runs(e, s, excess, ~clipped, saturated / steps, np.array([least.min(axis=1), most.max(axis=1)]))

@@ -6,7 +6,7 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.cuts import back_off, cut
 from safe_rl_gym.safe_set.linear import LinearFamily
 from safe_rl_gym.safe_set.polytope import Polytope
-from safe_rl_gym.safe_set.simulation import simulate
+from safe_rl_gym.safe_set.simulation import try_out
 from safe_rl_gym.safe_set.travel import travel
 
 FINAL_RUNS = 20_000
@@ -39,16 +39,16 @@ def tighten(
         if found is None:
             break
         centre = found
-        e, s = safe_set.boundary_points(FINAL_RUNS if final else _SEARCH_RUNS, centre, rng)
-        if not final:  # failures from inside show at once how deep to cut
-            e[::3] *= rng.random((len(e[::3]), 1))
-        runs = simulate(family, gain, e, s, min(steps, MAX_STEPS), rng)
+        runs = try_out(
+            family, gain, safe_set, centre, FINAL_RUNS if final else _SEARCH_RUNS, min(steps, MAX_STEPS), rng
+        )
         if final and not runs.failed.any():
             return safe_set, runs.visited
-        more_coupling, more_margin = back_off(safe_set, e, s, runs)
+        more_coupling, more_margin = back_off(safe_set, runs)
         left = np.flatnonzero(runs.failed)[:_SEARCH_RUNS]
         left = left[
-            safe_set.backed_off(more_coupling, more_margin).usage(e[left], s[left]).max(axis=1) < 1 + 1e-6
+            safe_set.backed_off(more_coupling, more_margin).usage(runs.e[left], runs.s[left]).max(axis=1)
+            < 1 + 1e-6
         ]
         # How far a wall is overrun depends on how hard a manoeuvre may be, so that is settled first.
         if final or coupling.any() or not len(left):
@@ -58,8 +58,6 @@ def tighten(
                 family,
                 full,
                 centre,
-                e,
-                s,
                 runs,
                 left,
                 travel(family, gain, safe_set, centre, starts, steps)[:2],

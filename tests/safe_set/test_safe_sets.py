@@ -127,6 +127,7 @@ def test_a_shrunk_set_holds_the_states_that_much_nearer_to_their_set_point():
     backup = problem.backups[0]
     states, setpoints = np.hsplit(all_vertices(backup.shrunk(2.0)), [2])
     rest = (backup.anchor + setpoints @ backup.directions.T)[:, :2]
-    excess = np.hstack([rest + 2 * (states - rest), setpoints]) @ rows_of(backup).T - backup.bounds
+    doubled = setpoints * [1, 2]  # the effort shrinks with the distance
+    excess = np.hstack([rest + 2 * (states - rest), doubled]) @ rows_of(backup).T - backup.bounds
     np.testing.assert_allclose(excess.max(axis=1), 0, atol=1e-7)
     assert (np.hstack([states, setpoints]) @ rows_of(backup).T <= backup.bounds + 1e-7).all()
