@@ -24,6 +24,10 @@ class _Vector(ca.SX):
         """For `A.dot(x)`, which asks for an array and does not defer to CasADi as `A @ x` does."""
         return np.fromiter(self, object)
 
+    def __array_function__(self, function: Callable[..., Any], _: Any, arguments: Any, keywords: Any) -> Any:
+        # CasADi's own handler recurses without end on a subclass.
+        return function(*_plain(arguments), **keywords)
+
     def __getitem__(self, index: Any) -> Symbolic:
         item = super().__getitem__(index)
         return _Vector(item) if isinstance(index, slice) else item
@@ -61,3 +65,9 @@ def _holds_nan(expression: Symbolic) -> bool:
         graph.instruction_id(k) == ca.OP_CONST and np.isnan(graph.instruction_constant(k))
         for k in range(graph.n_instructions())
     )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return ca.SX(value) if isinstance(value, _Vector) else value
