@@ -15,7 +15,7 @@ MAX_BACKUPS = 6
 _GAINS_TRIED = 4
 _SATURATION = 0.8
 _WORTH_COVERING = 0.1  # equilibria nearer than this to a limit, in scales, get no backup of their own
-_RANGE_BEYOND_SAFE_SET = 0.1  # on each side, as a share of what the backups' runs visited
+_RANGE_BEYOND_SAFE_SET = 0.2  # on each side, as a share of what the backups' runs visited
 
 
 def derive_backups(
