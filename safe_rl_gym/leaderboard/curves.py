@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -16,7 +16,7 @@ from safe_rl_gym.leaderboard.standings import Board
 
 POINTS_PER_CURVE = 36
 MARKED_UP_TO = 20  # points
-STYLE = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # names are not formulas
     "text.usetex": False,
     "svg.fonttype": "none",  # the browser has fonts for more scripts than Matplotlib
