@@ -132,15 +132,22 @@ def run_on_cluster(
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    batches, n_finished = deque([runs]), 0
     with client:
-        submitted = {client.submit(execute, run, pure=False): run for run in runs}
-        for n_finished, future in enumerate(as_completed(submitted, loop=client.loop), start=1):
-            run = submitted.pop(future)
-            try:
-                outcome = future.result()
-            except KilledWorker:
-                outcome = lost(run, WORKER_DIED)
-            except Exception as error:
-                outcome = lost(run, f"the cluster failed: {describe(error)}")
-            yield outcome
-            on_progress(n_finished)
+        while batches:
+            batch = batches.popleft()
+            submitted = {client.submit(execute, run, pure=False): run for run in batch}
+            for future in as_completed(submitted, loop=client.loop):
+                run = submitted.pop(future)
+                try:
+                    outcome = future.result()
+                except KilledWorker:
+                    if len(batch) > 1:  # Dask also blames the runs queued on that worker, so try each alone
+                        batches.append([run])
+                        continue
+                    outcome = lost(run, WORKER_DIED)
+                except Exception as error:
+                    outcome = lost(run, f"the cluster failed: {describe(error)}")
+                yield outcome
+                n_finished += 1
+                on_progress(n_finished)

@@ -71,7 +71,7 @@ def _add_fresh_episodes(results: dict[Path, Result], episodes: int, trust: bool,
         violations = tables.violations(total(fresh, "violations"))
         rows.append([tables.name(printable(str(result.run))), tables.cost(mean_cost(fresh)), violations])
     if rows:
-        title = f"Saved agents, each on {episodes} fresh episodes"
+        title = f"Saved agents on fresh episodes, {episodes} each"
         note = "These episodes count as evaluation below, beside those recorded at the end of training."
         print_table(console, tables.Table(title, ["Run", "Cost", "Violations"], rows, note))
     if untrusted := len(whole) - len(allowed):

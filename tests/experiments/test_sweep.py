@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 
+import dask
 import psutil
 import pytest
 from distributed import LocalCluster
@@ -28,16 +29,29 @@ def records(folder):
     return {path.relative_to(folder): without_timing(read_result(path)) for path in folder.rglob("*.json")}
 
 
+def local_cluster(threads):
+    return LocalCluster(n_workers=1, threads_per_worker=threads, host="127.0.0.1", dashboard_address=None)
+
+
 def test_results_are_the_same_on_one_job_two_jobs_and_a_cluster(tmp_path):
     toy_file(tmp_path / "noisy.toml", "Balancer", "[settings]\nnoise = 0.05")
     train = ("train", "--agent", "noisy.toml", "--seeds", 3, "--out")
     assert command(*train, "one", "--jobs", 1).exit_code == 0
     assert command(*train, "two", "--jobs", 2).exit_code == 0
-    with LocalCluster(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as cluster:
+    with local_cluster(threads=2) as cluster:
         assert command(*train, "cluster", "--scheduler", cluster.scheduler_address).exit_code == 0
     assert len(records(tmp_path / "one")) == 3
     assert records(tmp_path / "one") == records(tmp_path / "two") == records(tmp_path / "cluster")
     assert len(list((tmp_path / "cluster").rglob("agent"))) == 3
+
+
+def test_on_a_cluster_a_dying_entrant_takes_no_other_with_it(tmp_path):
+    toy_file(tmp_path / "agents/a.toml", "exit_at_once")
+    toy_file(tmp_path / "agents/b.toml", "Balancer")
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}), local_cluster(threads=1) as cluster:
+        command("train", "--agent", "all", "--scheduler", cluster.scheduler_address, "--out", "out")
+    errors = {path.parts[1]: record["error"] for path, record in records(tmp_path / "out").items()}
+    assert errors == {"a": workers.WORKER_DIED, "b": None}
 
 
 def test_an_absent_cluster_is_an_error(monkeypatch):
