@@ -22,7 +22,7 @@ from safe_rl_gym.core import Core, action_dtype
 from safe_rl_gym.numerics.arrays import Array, as_numbers
 from safe_rl_gym.problem import Problem
 
-DEFAULT_PENALTY = 0.1
+DEFAULT_PENALTY = 1.0
 
 
 class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):

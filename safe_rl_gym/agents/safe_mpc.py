@@ -17,4 +17,6 @@ class SafeMPC(PlanningAgent):
         deadline = self.core.deadline()
         proposal = self.planner.propose(state, memory.performance, deadline)
         decision, guard = self.core.guard.decide(state, proposal, memory.guard, deadline)
+        if decision.performance and decision.intervened:
+            decision = decision._replace(performance=self.planner.bend(decision.performance, decision.action))
         return decision, Memory(guard, decision.performance)

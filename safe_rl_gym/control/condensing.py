@@ -36,7 +36,7 @@ def build_condensing(
     )
     moves, (limits, low, high) = _moves(horizon, half), path_limits(learner)
     size, is_action = len(moves[0]), np.tile(np.arange(len(low)) >= len(low) - m, horizon)
-    on_covariance = ca.sparsify(ca.DM(np.array([np.kron(row, row) for row in limits[:, :n]])))
+    on_covariance = ca.sparsify(ca.DM(np.array([np.kron(row, row) for row in limits[:-m, :n]])))
     on_stages = ca.diagcat(*[ca.sparsify(ca.DM(limits))] * horizon)
     first_action = slice(len(low) - m, len(low))
     lows, highs, most_margin = np.tile(low, horizon), np.tile(high, horizon), np.tile(high - low, horizon) / 4
@@ -64,7 +64,14 @@ def build_condensing(
         unit = 1 / (ca.trace(hessian[:m, :m]) / m + 1e-4 * ca.norm_inf(gradient) + 1e-300)
 
         covariances = propagate_covariance(jacobians, variances, gain)
-        spread = ca.sqrt(ca.fabs(ca.vec(ca.mtimes(on_covariance, ca.reshape(covariances, n * n, horizon)))))
+        # The feedback within each action reacts to the state before it.
+        before = ca.horzcat(np.zeros((n, n)), covariances[:, :-n])
+        of_states = ca.mtimes(on_covariance, ca.reshape(covariances, n * n, horizon))
+        on_before = ca.hcat([ca.vec(ca.mtimes(row, row.T)) for row in ca.horzsplit(gain)]).T
+        of_actions = (
+            ca.mtimes(on_before, ca.reshape(before, n * n, horizon)) / np.tile(half**2, (horizon, 1)).T
+        )
+        spread = ca.sqrt(ca.fabs(ca.vec(ca.vertcat(of_states, of_actions))))
         margins, values = ca.fmin(beta * spread, most_margin), ca.mtimes(on_stages, ca.vec(stages))
         above, below = highs - values, values - lows
         # One two-sided row serves both limits: its slack gives way on the side that is nearer.

@@ -29,6 +29,7 @@ class PerformancePlanner:
             np.array([each.anchor[:n] for each in problem.backups]),
             np.eye(problem.n_actions),
         )
+        self._half = problem.plant.scale[n:]
         self.rollout = Rollout(learner, settings.performance_horizon, robust=False)
         quadratic = QuadraticCost if problem.declared.cost is None else OwnCost
         self.cost = (SaturatingCost if settings.cost == "saturating" else quadratic)(
@@ -61,6 +62,12 @@ class PerformancePlanner:
         n = len(self._scale)
         self.rollout.guess[1:, :n], self.rollout.guess[:, n:] = plan.states[:-1], plan.actions
         return self._improve(deadline)
+
+    def bend(self, plan: PerformancePlan, action: Array) -> PerformancePlan:
+        """The plan just proposed, but starting with this action (6e). Its feedback takes up the difference."""
+        n, change = len(self._scale), (action - plan.actions[0]) / self._half
+        moved = self._condense.arrays["slopes"][:, : len(action)].dot(change).reshape(len(plan.states), -1)
+        return PerformancePlan(plan.states + moved[:, :n], plan.actions + moved[:, n:], plan.covariances)
 
     def _improve(self, deadline: float) -> PerformancePlan | None:
         if time.perf_counter() > deadline:

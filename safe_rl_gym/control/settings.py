@@ -70,6 +70,7 @@ _PRESETS: dict[str | None, dict[str, Any]] = {
     "paper": {
         "safety_horizon": 2,
         "fixed_horizon": True,
+        "performance_horizon": 15,
         "beta": 2.0,
         "geometry": "ellipsoid",
         "cost": "saturating",

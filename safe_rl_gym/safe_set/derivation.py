@@ -24,7 +24,7 @@ def derive_backups(
     """The backups, and the operating range (2, n) that holds their safe sets with room to spare."""
     weights = state_weights * plant.scale[: plant.n] ** 2
     home = LinearFamily(plant, plant.anchor)
-    found = [_derive(home, weights, rng)]
+    found = [_derive(home, weights, _GAINS_TRIED, rng)]
     room = home.room - (plant.equilibria - plant.anchor) / plant.scale @ home.limits.T
     waiting = plant.equilibria[room.min(axis=1) > _WORTH_COVERING]
     counted = ~np.r_[plant.symmetric, [False] * plant.m] / plant.scale
@@ -38,7 +38,7 @@ def derive_backups(
         nearest = np.argmin(gaps)  # so that the sets overlap, and the plant can pass from one to the next
         anchor, waiting = waiting[nearest], np.delete(waiting, nearest, axis=0)
         try:
-            found.append(_derive(LinearFamily(plant, anchor), weights, rng))
+            found.append(_derive(LinearFamily(plant, anchor), weights, 1, rng))
         except ProblemError:
             continue  # the plant cannot rest safely there, which leaves the other backups as they are
 
@@ -49,9 +49,11 @@ def derive_backups(
     return [backup for backup, _ in found], operating
 
 
-def _derive(family: LinearFamily, weights: Array, rng: np.random.Generator) -> tuple[Backup, Array]:
+def _derive(
+    family: LinearFamily, weights: Array, tries: int, rng: np.random.Generator
+) -> tuple[Backup, Array]:
     starts = starting_points(family, rng)
-    for gain, steps in ranked_gains(family, weights, starts, rng)[:_GAINS_TRIED]:
+    for gain, steps in ranked_gains(family, weights, starts, rng)[:tries]:
         safe_set = family.safe_set(gain, steps, _SATURATION)
         centre = safe_set.centre()
         if centre is None:

@@ -51,10 +51,12 @@ def try_out(
     dynamics, hostile = family.plant.dynamics, int(_CORNER_RUNS * count)
     corners = rng.permutation(dynamics.parameters[1:])
     each = min(len(corners), _PLANTS_PER_VERTEX)
-    vertices = safe_set.random_vertices(min(hostile // each, 1200), rng)
-    e, s = safe_set.boundary_points(vertices, count, centre, rng)
-    e[hostile::8] *= rng.random((len(e[hostile::8]), 1))  # a failure from well inside shows how deep to cut
-    e[:hostile], s[:hostile] = np.hsplit(vertices[np.arange(hostile) // each % len(vertices)], [e.shape[1]])
+    vertices = safe_set.random_vertices(min(hostile // each, 1000), rng)
+    e, s = safe_set.boundary_points(vertices, count - hostile, centre, rng)
+    e[::8] *= rng.random((len(e[::8]), 1))  # a failure from well inside shows how deep to cut
+    e, s = np.hsplit(
+        np.vstack([vertices[np.arange(hostile) // each % len(vertices)], np.hstack([e, s])]), [e.shape[1]]
+    )
     parameters = np.vstack(
         [corners[np.arange(hostile) % len(corners)], dynamics.draw_parameters(count - hostile, rng)]
     )
