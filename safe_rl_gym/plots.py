@@ -69,7 +69,12 @@ def _panels(problem: Problem) -> tuple[Figure, list[tuple[Axes, list[int]]]]:
 
 
 def _draw_problem(axes: Axes, problem: Problem, pair: list[int]) -> None:
-    declared, span = problem.declared, problem.plant.scale[pair]
+    declared, span = (
+        problem.declared,
+        np.minimum(np.ptp(problem.operating_range, axis=0) / 2, problem.plant.scale[: problem.n_states])[
+            pair
+        ],
+    )
     for backup in problem.backups:
         outline = _safe_outline(backup, pair, span)
         axes.fill(*outline.T, facecolor=f"{_SAFE}33", edgecolor=_SAFE, label="safe set")
@@ -99,14 +104,23 @@ def _draw_problem(axes: Axes, problem: Problem, pair: list[int]) -> None:
 
 
 def _safe_outline(backup: Backup, pair: list[int], span: Array) -> Array:
+    """The set's shadow, found by pushing each edge of a polygon outwards until none moves."""
     rows = np.hstack([backup.state_rows, backup.setpoint_rows])
-    points = []
-    for direction in _DIRECTIONS[::2]:
+
+    def furthest(direction: Array) -> Array:
         cost = np.zeros(rows.shape[1])
         np.add.at(cost, pair, -direction / span)
-        result = linprog(cost, rows, backup.bounds, bounds=(None, None))
-        points += [result.x[pair]] if result.success else []
-    return np.array(points).reshape(-1, 2)
+        return linprog(cost, rows, backup.bounds, bounds=(None, None)).x[pair] / span
+
+    def refined(start: Array, end: Array) -> list[Array]:
+        outwards = np.array([end[1] - start[1], start[0] - end[0]])
+        point = furthest(outwards)
+        if outwards @ (point - start) <= 0.003 * np.linalg.norm(outwards):
+            return [start]
+        return refined(start, point) + refined(point, end)
+
+    right, left = furthest(np.array([1.0, 0])), furthest(np.array([-1.0, 0]))
+    return np.array(refined(right, left) + refined(left, right)) * span
 
 
 def _outlines(problem: Problem, plan: SafetyPlan, pair: list[int]) -> list[Array]:
