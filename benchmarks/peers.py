@@ -127,7 +127,9 @@ def _transcribe(plant: ConstrainedEnv, horizon: int) -> tuple[dict[str, Any], np
     start = casadi.SX.sym("start", goal.size)
     variables, constraints, cost = [x], [], 0.0
     for k in range(horizon):
-        state, action, arrival = variables[-1], casadi.SX.sym("u", u.numel()), casadi.SX.sym("x", goal.size)
+        state = variables[-1]
+        action = casadi.SX.sym("u", u.numel())
+        arrival = casadi.SX.sym("x", goal.size)
         variables += [action, arrival]
         # Fatrop finds the stages only if each one's dynamics come before its other constraints.
         constraints.append(arrival - step(state, action))

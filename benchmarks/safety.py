@@ -13,8 +13,8 @@ from benchmarks.common import (
     TASKS,
     in_parallel,
     make,
-    play,
     plausible_plant,
+    play,
     print_table,
     run_sections,
 )

@@ -19,7 +19,11 @@ from safe_rl_gym import Problem, SafeMPC, SafetyFilter
 from safe_rl_gym.envs import ENV_IDS
 
 SEEDS, EPISODES = 3, 8
-FIRST_ACTION = "import gymnasium, safe_rl_gym; env = gymnasium.make({!r}); safe_rl_gym.SafeMPC(env).predict(env.reset()[0])"
+FIRST_ACTION = """
+import gymnasium, safe_rl_gym
+env = gymnasium.make({!r})
+safe_rl_gym.SafeMPC(env).predict(env.reset()[0])
+"""
 
 
 def micro(seconds: list[float], percentile: float = 50) -> float:
@@ -81,7 +85,8 @@ def calls() -> None:
                 observation, *_, info = timed(seconds["step"], wrapped.step, action)
                 seconds[info["intervened"]].append(seconds["step"][-1])
         batch = [make(task)[0] for _ in range(16)]
-        observations, state = np.array([each.reset(seed=seed)[0] for seed, each in enumerate(batch)]), None
+        observations = np.array([each.reset(seed=seed)[0] for seed, each in enumerate(batch)])
+        state = None
         for _ in range(env.spec.max_episode_steps):
             actions, state = timed(
                 seconds["batch"], agent.predict, observations, state, np.zeros(len(batch), bool)
@@ -213,7 +218,9 @@ def long() -> None:
     attack(young, problem, "random", 1000, 0)
     young.learning = False
     for reached in (1000, 100_000, 1_000_000):
-        counts, done, seconds = attack(old, problem, "random", reached - done, reached), reached, []
+        counts = attack(old, problem, "random", reached - done, reached)
+        done = reached
+        seconds = []
         old.learning = False
         for each in (young, old) * 3:
             timed(seconds, attack, each, problem, "random", 1000, 1)

@@ -54,7 +54,8 @@ class Witness:
             if isinstance(plant, ConstrainedEnv) and problem.declared.state_from_observation is None
             else None
         )
-        self._names, self._steps = ", ".join(type(wrapper).__name__ for wrapper in wrappers(env)), 0
+        self._names = ", ".join(type(wrapper).__name__ for wrapper in wrappers(env))
+        self._steps = 0
         self._same_actions = env.action_space == plant.action_space or not _has_limits(
             env.action_space, problem
         )

@@ -39,7 +39,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         settings: Any of the fields of `Settings`, such as `beta` or `safety_horizon`.
 
     Attributes:
-        learning: Set it to False to freeze the model and its watch.
+        learning: Set it to False to stop learning. The watch goes on.
         last_decision: The last action with its status and plan.
     """
 
@@ -120,8 +120,9 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._state = None  # should the environment fail, its state is unknown
         observation, reward, terminated, truncated, info = self.env.step(applied.copy())
         self._state = following = self._read(observation, applied)
-        if self.learning and not terminated:
-            core.learner.observe(np.concatenate([state, applied]), following, core.target(following, info))
+        if not terminated:
+            z = np.concatenate((state, applied))
+            core.learner.observe(z, following, core.target(following, info), learn=self.learning)
 
         info = info | {
             "proposed_action": proposed,

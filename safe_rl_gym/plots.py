@@ -69,12 +69,10 @@ def _panels(problem: Problem) -> tuple[Figure, list[tuple[Axes, list[int]]]]:
 
 
 def _draw_problem(axes: Axes, problem: Problem, pair: list[int]) -> None:
-    declared, span = (
-        problem.declared,
-        np.minimum(np.ptp(problem.operating_range, axis=0) / 2, problem.plant.scale[: problem.n_states])[
-            pair
-        ],
-    )
+    declared = problem.declared
+    span = np.minimum(np.ptp(problem.operating_range, axis=0) / 2, problem.plant.scale[: problem.n_states])[
+        pair
+    ]
     for backup in problem.backups:
         outline = _safe_outline(backup, pair, span)
         axes.fill(*outline.T, facecolor=f"{_SAFE}33", edgecolor=_SAFE, label="safe set")

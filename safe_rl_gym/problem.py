@@ -35,7 +35,9 @@ class Problem:
 
     def __init__(self, declared: Declaration, goal: Goal) -> None:
         self.declared = declared
-        self.n_states, self.n_actions, self.dt = declared.n_states, declared.n_actions, declared.dt
+        self.n_states = declared.n_states
+        self.n_actions = declared.n_actions
+        self.dt = declared.dt
         self.goal = declared.check_goal(goal)
         rng = np.random.default_rng(_SEED)
         # The matrices are small, so threads only cost time, and would make the rounding depend on the machine.

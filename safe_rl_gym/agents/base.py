@@ -56,7 +56,10 @@ class Agent(ABC):
         self._start(env, Core(resolve_problem(env, problem), checked, action_dtype(env)), seed)
 
     def _start(self, env: gym.Env | None, core: Core, seed: int | None) -> None:
-        self.env, self.core, self.problem, self.goal = env, core, core.problem, core.problem.goal
+        self.env = env
+        self.core = core
+        self.problem = core.problem
+        self.goal = core.problem.goal
         self.last_decisions: tuple[Decision, ...] = ()
         self._memories: list[Memory] = []
         self._env_seed = None if seed is None else int(seed)
@@ -127,7 +130,8 @@ class Agent(ABC):
         Above a `SafetyFilter`, the action that `info` says was applied is the one learned from.
         If the problem names a measurement and `info` is omitted, that measurement's noise is simulated.
         """
-        problem, action = self.problem, action if info is None else info.get("applied_action", action)
+        problem = self.problem
+        action = action if info is None else info.get("applied_action", action)
         z = np.concatenate(
             [problem.to_state(observation), as_vector(action, problem.n_actions, "the action")]
         )
@@ -154,7 +158,7 @@ class Agent(ABC):
         if not np.isfinite(applied).all():
             raise ValueError("actions must be finite")
         for z, target in zip(np.hstack([states, applied.reshape(-1, m)]), following, strict=True):
-            self.core.learner.observe(z, target, target, following_is_exact=False)
+            self.core.learner.observe(z, target, target, noisy=True)
         self.core.learner.end_episode()
         return self
 
@@ -204,10 +208,8 @@ class Agent(ABC):
         if "goal" in saved.header:
             with storage.reading(saved.path):
                 agent.set_goal(saved.header["goal"])
-                agent._rng.bit_generator.state, agent._env_seed = (
-                    saved.header["rng"],
-                    saved.header["env_seed"],
-                )
+                agent._rng.bit_generator.state = saved.header["rng"]
+                agent._env_seed = saved.header["env_seed"]
         if saved.header.get("kind") == cls.__name__ and not settings:
             agent._memories = saved.records(Memory)
         return agent

@@ -98,7 +98,9 @@ class Certificate:
         if backup is not self._backup:
             self._backup, arrays["gain"][:] = backup, backup.gain
             arrays["safe_set"][:] = backup.padded(arrays["safe_set"].shape[1])
-        self.rollout.state[:], self.rollout.inputs[:], arrays["setpoint"][:] = state, inputs, setpoint
+        self.rollout.state[:] = state
+        self.rollout.inputs[:] = inputs
+        arrays["setpoint"][:] = setpoint
         self.rollout.run()
         self.call.run()
         # Unlike CasADi's, NumPy's minimum passes a NaN on. As NaN <= 0 is false, no plan with one is accepted.

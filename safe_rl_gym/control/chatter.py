@@ -28,7 +28,8 @@ class Chatter:
 
     def record_correction(self, wanted: Array, applied: Array) -> None:
         if self._last is not None and not self.detected:
-            asked, swing = (wanted - self._last[0]) / self._half, (applied - self._last[1]) / self._half
+            asked = (wanted - self._last[0]) / self._half
+            swing = (applied - self._last[1]) / self._half
             if 4 * asked.dot(asked) > swing.dot(swing) + _SWING**2:
                 self._reversals = 0
             elif self._swing is not None and swing.dot(self._swing) < -(_SWING**2):

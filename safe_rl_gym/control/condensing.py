@@ -28,18 +28,18 @@ def build_condensing(
 
     stages (H, n + m): y;  slopes (H * (n + m), variables): its derivative;  covariances (H, n, n).
     """
-    n, m, horizon, half = (
-        learner.plant.n,
-        learner.plant.m,
-        len(rollout.points),
-        learner.plant.scale[learner.plant.n :],
-    )
+    n = learner.plant.n
+    m = learner.plant.m
+    horizon = len(rollout.points)
+    half = learner.plant.scale[learner.plant.n :]
     moves, (limits, low, high) = _moves(horizon, half), path_limits(learner)
     size, is_action = len(moves[0]), np.tile(np.arange(len(low)) >= len(low) - m, horizon)
     on_covariance = ca.sparsify(ca.DM(np.array([np.kron(row, row) for row in limits[:-m, :n]])))
     on_stages = ca.diagcat(*[ca.sparsify(ca.DM(limits))] * horizon)
     first_action = slice(len(low) - m, len(low))
-    lows, highs, most_margin = np.tile(low, horizon), np.tile(high, horizon), np.tile(high - low, horizon) / 4
+    lows = np.tile(low, horizon)
+    highs = np.tile(high, horizon)
+    most_margin = np.tile(high - low, horizon) / 4
     lows[first_action], highs[first_action] = -np.inf, np.inf  # it has bounds of its own, without slack
 
     def condense(
@@ -52,7 +52,8 @@ def build_condensing(
         linear: Symbolic,
         direct: Symbolic,
     ) -> dict[str, Symbolic]:
-        stages, by_step = ca.vertcat(centres, points[n:, :]), sensitivities(jacobians, gain, moves)
+        stages = ca.vertcat(centres, points[n:, :])
+        by_step = sensitivities(jacobians, gain, moves)
         slopes = ca.hcat(by_step)
         weighted = ca.hcat(
             [ca.mtimes(*pair) for pair in zip(by_step, ca.horzsplit(hessians, n + m), strict=True)]
@@ -72,7 +73,8 @@ def build_condensing(
             ca.mtimes(on_before, ca.reshape(before, n * n, horizon)) / np.tile(half**2, (horizon, 1)).T
         )
         spread = ca.sqrt(ca.fabs(ca.vec(ca.vertcat(of_states, of_actions))))
-        margins, values = ca.fmin(beta * spread, most_margin), ca.mtimes(on_stages, ca.vec(stages))
+        margins = ca.fmin(beta * spread, most_margin)
+        values = ca.mtimes(on_stages, ca.vec(stages))
         above, below = highs - values, values - lows
         # One two-sided row serves both limits: its slack gives way on the side that is nearer.
         side = 1 - 2 * (above < below)

@@ -95,7 +95,8 @@ class SaturatingCost(QuadraticCost):
         n, m, rows = problem.n_states, problem.n_actions, learner.gp.root.shape[1]
         x, covariance = ca.SX.sym("x", n), ca.SX.sym("covariance", n, n)
         residual = _saturating_residual(problem, x)
-        value, slope = expected_saturating_cost(residual, x, covariance), ca.jacobian(residual, x)
+        value = expected_saturating_cost(residual, x, covariance)
+        slope = ca.jacobian(residual, x)
         # 1 - exp(-q) is concave in q, so its tangent is a quadratic upper bound.
         hessian = ca.diagcat((1 - value) * ca.mtimes(slope.T, slope), ca.SX(m, m))
         stages = ca.Function("stage", [x, covariance], [value, hessian]).map(len(rollout.points))

@@ -66,10 +66,8 @@ class Guard:
             (action, status), plan, step = followed, last.plan, last.step + 1
         else:
             plan, inside = engage(self._backups, state, self._learner.plant.declared.sensor_noise)
-            action, status, step = (
-                plan.gain @ state + plan.offset,
-                Status.BACKUP if inside else Status.UNCERTIFIED,
-                0,
-            )
+            action = plan.gain @ state + plan.offset
+            status = Status.BACKUP if inside else Status.UNCERTIFIED
+            step = 0
         action = self._as_sent(np.nan_to_num(action))
         return action, status, None if status is Status.UNCERTIFIED else Commitment(plan, step, state, action)

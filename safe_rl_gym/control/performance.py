@@ -25,10 +25,8 @@ class PerformancePlanner:
     def __init__(self, problem: Problem, learner: Learner, settings: Settings, as_sent: ActionFormat) -> None:
         self._backups, self._as_sent, n = problem.backups, as_sent, problem.n_states
         self._scale, self._jump = problem.plant.scale[:n], _JUMP * problem.plant.reach
-        self._anchors, self._identity = (
-            np.array([each.anchor[:n] for each in problem.backups]),
-            np.eye(problem.n_actions),
-        )
+        self._anchors = np.array([each.anchor[:n] for each in problem.backups])
+        self._identity = np.eye(problem.n_actions)
         self._half = problem.plant.scale[n:]
         self.rollout = Rollout(learner, settings.performance_horizon, robust=False)
         quadratic = QuadraticCost if problem.declared.cost is None else OwnCost
@@ -48,11 +46,14 @@ class PerformancePlanner:
         backup, rollout, n = self._nearest_backup(state), self.rollout, len(state)
         rollout.state[:], rollout.gain[:], guess = state, backup.gain, rollout.guess
         if last and len(guess) > 1 and max((abs(state - last.states[0]) - self._jump).tolist()) <= 0:
-            guess[:, :n], guess[:-1, n:], guess[-1, n:] = last.states, last.actions[1:], last.actions[-1]
+            guess[:, :n] = last.states
+            guess[:-1, n:] = last.actions[1:]
+            guess[-1, n:] = last.actions[-1]
             plan = self._improve(deadline)
         else:
             setpoint = backup.nearest_setpoint(state)
-            guess[:, :n], guess[:, n:] = state, self._as_sent(backup.offset(setpoint) + backup.gain @ state)
+            guess[:, :n] = state
+            guess[:, n:] = self._as_sent(backup.offset(setpoint) + backup.gain @ state)
             plan = self._improve(deadline)
             plan = plan and self.refine(plan, deadline)
         return plan and Proposal(self._as_sent(plan.actions[0]), self._metric, plan)

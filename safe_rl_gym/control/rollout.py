@@ -27,18 +27,18 @@ class Rollout:
     def __init__(self, learner: Learner, horizon: int, robust: bool) -> None:
         self._gp, (n, rows, size), m = learner.gp, learner.gp.root.shape, learner.plant.m
         columns = 1 + n + m if robust else 1
-        self.state, self.inputs, self.gain = np.zeros(n), np.zeros((horizon, m)), np.zeros((m, n))
-        self.guess, self.points, self.centres = (
-            np.zeros((horizon, n + m)),
-            np.zeros((horizon, n + m)),
-            np.zeros((horizon, n)),
-        )
-        self.jacobians, self.variances = np.zeros((horizon, n, n + m)), np.zeros((horizon * columns, n))
-        self._features, self.projected = (
-            np.zeros((horizon * columns, size)),
-            np.zeros((horizon * columns, n, rows)),
-        )
-        model, trusted = learner.model, _TRUSTED * np.r_[learner.plant.reach, learner.plant.scale[n:]]
+        self.state = np.zeros(n)
+        self.inputs = np.zeros((horizon, m))
+        self.gain = np.zeros((m, n))
+        self.guess = np.zeros((horizon, n + m))
+        self.points = np.zeros((horizon, n + m))
+        self.centres = np.zeros((horizon, n))
+        self.jacobians = np.zeros((horizon, n, n + m))
+        self.variances = np.zeros((horizon * columns, n))
+        self._features = np.zeros((horizon * columns, size))
+        self.projected = np.zeros((horizon * columns, n, rows))
+        model = learner.model
+        trusted = _TRUSTED * np.r_[learner.plant.reach, learner.plant.scale[n:]]
 
         def roll(
             state: Symbolic, inputs: Symbolic, gain: Symbolic, weights: Symbolic, guess: Symbolic

@@ -37,14 +37,13 @@ class Search:
     def __init__(
         self, learner: Learner, backups: list[Backup], settings: Settings, as_sent: ActionFormat
     ) -> None:
-        self._learner, self._as_sent, self._half = learner, as_sent, learner.plant.scale[learner.plant.n :]
-        self._backups, self._wary_backups = backups, [backup.shrunk(_WARY_SHRINK) for backup in backups]
-        shorter = (
-            []
-            if settings.fixed_horizon
-            else [steps for steps in _HORIZONS if steps < settings.safety_horizon]
-        )
-        self.horizons = horizons = [*shorter, settings.safety_horizon]
+        self._learner = learner
+        self._as_sent = as_sent
+        self._half = learner.plant.scale[learner.plant.n :]
+        self._backups = backups
+        self._wary_backups = [backup.shrunk(_WARY_SHRINK) for backup in backups]
+        shorter = [steps for steps in _HORIZONS if steps < settings.safety_horizon]
+        self.horizons = horizons = [*([] if settings.fixed_horizon else shorter), settings.safety_horizon]
         facets = max(len(each.bounds) for each in backups)
         self.certificates = {
             steps: Certificate(learner, settings, steps, facets, as_sent.limits) for steps in horizons
@@ -68,11 +67,8 @@ class Search:
         if found and order[0] == last.backup:
             return found
         other = from_backup(backups, order[order[0] == last.backup], state, len(last.shifted))
-        both = [
-            each
-            for each in (found, self._into(backups[other.backup], state, proposal, other, deadline))
-            if each
-        ]
+        second = self._into(backups[other.backup], state, proposal, other, deadline)
+        both = [each for each in (found, second) if each]
         gaps = [(each.action - proposal.action) / self._half for each in both]
         return both[int(np.argmin([gap @ proposal.metric() @ gap for gap in gaps]))] if both else None
 
@@ -112,10 +108,10 @@ class Search:
         planned = last.shifted[0] + backup.gain.dot(state)
         if last.passed:
             # A plant that is held in one place puts off its way back, so then the same plan serves again.
-            from_last, from_plan = (wanted - last.repeated[0]) / self._half, (wanted - planned) / self._half
-            inputs = (
-                last.repeated if from_last.dot(from_last) < from_plan.dot(from_plan) else last.shifted
-            ).copy()
+            from_last = (wanted - last.repeated[0]) / self._half
+            from_plan = (wanted - planned) / self._half
+            held = from_last.dot(from_last) < from_plan.dot(from_plan)
+            inputs = (last.repeated if held else last.shifted).copy()
             inputs[0] = wanted
             checked = self._check(state, Candidate(inputs, last.setpoint, backup))
             if checked[1].excess < _NEARLY:

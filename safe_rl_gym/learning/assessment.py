@@ -29,13 +29,12 @@ def build_assessment(plant: Plant, prior: ca.Function, gp: GaussianProcess) -> B
         ca.SX.sym("x", *shape)
         for shape in [(parts[-1],), (1,), (n,), (n,), (model.plausible_weights.shape[1], n)]
     ]
-    (z, following, target, widening), (noisy, learned, variance, plausible) = (
-        ca.vertsplit(scalars[0], parts),
-        scalars[1:],
-    )
+    z, following, target, widening = ca.vertsplit(scalars[0], parts)
+    noisy, learned, variance, plausible = scalars[1:]
 
     mean, floor = prior(z) + learned, model.floor_at(model.radius_at(z))
-    gaussian, reading = declared.measurement_noise**2, _NOISY_READING * noisy * declared.measurement_noise
+    gaussian = declared.measurement_noise**2
+    reading = _NOISY_READING * noisy * declared.measurement_noise
     fixed = floor + model.noise_bound
     # What the features cannot express does not average out, so repeating a point must not add certainty.
     precision = 1 / (gaussian + model.noise_bound**2 / 3 + floor**2)

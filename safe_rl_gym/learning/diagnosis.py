@@ -10,7 +10,8 @@ def diagnose(plant: Plant, evidence: Array, tolerance: Array) -> str:
     """Fit the parameters, free of their ranges, to rows [state, action, next state] that no declared plant gives."""
     declared = plant.declared
     z, following = np.vsplit(evidence.T, [plant.n + plant.m])
-    middle, half = declared.nominal_parameters, (declared.parameter_high - declared.parameter_low) / 2
+    middle = declared.nominal_parameters
+    half = (declared.parameter_high - declared.parameter_low) / 2
 
     def residuals(position: Array) -> Array:
         parameters = np.repeat((middle + half * position)[:, None], z.shape[1], axis=1)

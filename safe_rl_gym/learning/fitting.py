@@ -39,8 +39,9 @@ def fit_features(plant: Plant, z: Array, predicted: Array, errors: Array, low: A
     the fit itself says that it does.
     """
     width, reach, n = (high - low) / 2, plant.reach, plant.n
-    y, targets = (z - plant.anchor) / width, (errors / reach[:, None, None]).reshape(-1, len(z)).T
-    used = ~np.r_[plant.symmetric, [False] * plant.m]
+    y = (z - plant.anchor) / width
+    targets = (errors / reach[:, None, None]).reshape(-1, len(z)).T
+    used = plant.varies
 
     def stays_inside(scaled_errors: Array) -> np.ndarray:
         following = predicted.T[:, :, None] + scaled_errors.reshape(len(z), n, -1) * reach[:, None]
@@ -63,7 +64,8 @@ def fit_features(plant: Plant, z: Array, predicted: Array, errors: Array, low: A
     features = Features(plant.anchor, width, powers, lengthscales, y[:0])
     features = replace(features, inducing_points=_choose_inducing_points(features, y[fitted], count))
 
-    whitening, points = np.diag(1 / np.abs(features(z[fitted])).max(axis=0)), features.inducing_points
+    whitening = np.diag(1 / np.abs(features(z[fitted])).max(axis=0))
+    points = features.inducing_points
     gram = features.kernel(points, points) + 1e-8 * np.eye(len(points))
     whitening[-len(points) :, -len(points) :] = np.linalg.inv(np.linalg.cholesky(gram))
     design = features(z) @ whitening.T
@@ -96,7 +98,8 @@ def _choose_monomials(
     candidates, targets = monomials(y, powers) * importance, targets * importance
     candidates /= np.linalg.norm(candidates, axis=0)
     basis = np.linalg.qr(np.column_stack([np.ones(len(y)), y]) * importance)[0]
-    rest, unexplained = targets - basis @ (basis.T @ targets), 1 - ((basis.T @ candidates) ** 2).sum(axis=0)
+    rest = targets - basis @ (basis.T @ targets)
+    unexplained = 1 - ((basis.T @ candidates) ** 2).sum(axis=0)
     overlaps = candidates.T @ rest
     chosen: list[int] = []
     while len(chosen) < most and np.abs(rest).max() > _GOOD_FIT and unexplained.max() > 1e-5:

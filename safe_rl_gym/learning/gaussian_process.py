@@ -42,7 +42,9 @@ class GaussianProcess:
     def update(self, features: Array, error: Array, precision: Array) -> None:
         """Condition exactly on one sample of the error, (n,), whose noise has this precision, (n,)."""
         arrays = self._condition.arrays
-        arrays["features"][:], arrays["error"][:], arrays["precision"][:] = features, error, precision
+        arrays["features"][:] = features
+        arrays["error"][:] = error
+        arrays["precision"][:] = precision
         self._condition.run()
         self.mean[:], self.root[:] = arrays["new_mean"], arrays["new_root"]
 
@@ -73,19 +75,15 @@ def _condition(
         own, shared = ca.horzsplit(ca.mtimes(features.T, block), [0, size, rows])
         kept = 1 / (1 + precision[j] * ca.sumsqr(own))
         gain = ca.mtimes(own_root, own.T) * (precision[j] * kept)
-        own_root, shared_root = (
-            ca.mac(-gain / (1 + ca.sqrt(kept)), own, own_root),
-            ca.mac(-gain, shared, shared_root),
-        )
+        own_root = ca.mac(-gain / (1 + ca.sqrt(kept)), own, own_root)
+        shared_root = ca.mac(-gain, shared, shared_root)
         steps.append((own_root, shared_root, gain * surprise[j], shared, precision[j] * kept))
     own_roots, shared_roots, moves, shared, weights = zip(*steps, strict=True)
 
     # Each state's surprise is then a measurement of those causes. The matrix is at least the identity.
-    seen, weight, seen_surprise = (
-        ca.SX.sym("seen", n, rows - size),
-        ca.SX.sym("weight", n),
-        ca.SX.sym("surprise", n),
-    )
+    seen = ca.SX.sym("seen", n, rows - size)
+    weight = ca.SX.sym("weight", n)
+    seen_surprise = ca.SX.sym("surprise", n)
     shrink = ca.inv(ca.chol(ca.SX.eye(rows - size) + ca.mtimes([seen.T, ca.diag(weight), seen])))
     causes = ca.mtimes(shrink, ca.mtimes(shrink.T, ca.mtimes(seen.T, weight * seen_surprise)))
     infer = ca.Function("infer", [seen, weight, seen_surprise], [ca.densify(shrink), causes], {"cse": True})

@@ -48,9 +48,8 @@ class Learner:
             ca.densify(ca.horzcat(part, ca.jacobian(part, z)))
             for part in (prior(z), model.features.symbolic(z))
         ]
-        self.parts = ca.Function(
-            "parts", [z], parts, {"cse": True}
-        )  # z -> [prior, its Jacobian], [features, theirs]
+        # z -> [prior, its Jacobian], [features, their Jacobian]
+        self.parts = ca.Function("parts", [z], parts, {"cse": True})
         self._assessment = build_assessment(plant, prior, self.gp)
 
     @property
@@ -60,23 +59,26 @@ class Learner:
         )
 
     def restore(self, knowledge: Knowledge) -> None:
-        self.gp.mean[:], self.gp.root[:], self.watch.widening[:] = (
-            knowledge.mean,
-            knowledge.root,
-            knowledge.watch.widening,
-        )
+        self.gp.mean[:] = knowledge.mean
+        self.gp.root[:] = knowledge.root
+        self.watch.widening[:] = knowledge.watch.widening
         self.watch = replace(knowledge.watch, widening=self.watch.widening)
         self.pending, self.samples = list(knowledge.pending), knowledge.samples
 
-    def observe(self, z: Array, following: Array, target: Array, following_is_exact: bool = True) -> None:
-        """Take in one step from z = [state, action]. The watch reads `following`; only `target` is learned."""
-        found = self._assess(z, following, target, 0.0 if following_is_exact else 1.0)
+    def observe(
+        self, z: Array, following: Array, target: Array, noisy: bool = False, learn: bool = True
+    ) -> None:
+        """Take in one step from z = [state, action]. The watch reads `following`; only `target` is learned.
+
+        `noisy` says that `following` carries the measurement noise too.
+        """
+        found = self._assess(z, following, target, noisy)
         # The model does not hold outside its box, nor on a step that ran into a limit.
         if found["touching"][0] or not found["covered"][0]:
             return
-        if self.watching and self._is_alarming(z, following, found):
-            found = self._assess(z, following, target, 0.0 if following_is_exact else 1.0)
-        if found["surprise"][0] > _WILD and self.watching:
+        if self.watching and self._watch(z, following, found):
+            found = self._assess(z, following, target, noisy)
+        if not learn or (self.watching and found["surprise"][0] > _WILD):
             return
         self.samples += 1
         if not self.deferred:
@@ -89,17 +91,17 @@ class Learner:
     def end_episode(self) -> None:
         for row in self.pending:
             z, target = np.split(row, [-self.plant.n])
-            self._learn(self._assess(z, target, target, 1.0))
+            self._learn(self._assess(z, target, target))
         self.pending = []
 
     def is_plausible(self, z: Array, following: Array) -> bool:
-        """Whether a declared plant could have made this step. Nothing that was learned enters this."""
-        found = self._assess(z, following, following, 0.0)
+        """Whether a declared plant could have made this step. The learned weights play no part in that range."""
+        found = self._assess(z, following, following)
         return bool(found["covered"][0] and found["implausibility"][0] <= 0)
 
     def predict(self, z: Array) -> tuple[Array, Array, Array]:
         """The next state's mean, standard deviation and floor at z, each (n,)."""
-        found = self._assess(z, z[: self.plant.n], z[: self.plant.n], 0.0)
+        found = self._assess(z, z[: self.plant.n], z[: self.plant.n])
         return found["mean"].copy(), np.sqrt(found["variance"]), found["floor"] + self.watch.widening
 
     @property
@@ -113,15 +115,14 @@ class Learner:
         if found["information"][0] > _WORTH_LEARNING:
             self.gp.update(found["features"], found["error"], found["precision"])
 
-    def _is_alarming(self, z: Array, following: Array, found: dict[str, Array]) -> bool:
+    def _watch(self, z: Array, following: Array, found: dict[str, Array]) -> bool:
+        """Act on what was found. Returns whether that has made `found` out of date."""
         watch, reach, was_outside = self.watch, self.plant.reach, self.watch.outside
         alarm = False
         if found["miss"][0] <= 1:
             watch.count_fit()
         elif alarm := watch.count_miss(np.abs(following - found["mean"]), reach):
-            leverage = np.linalg.norm(
-                found["features"][1 : 1 + len(z)][~np.r_[self.plant.symmetric, [False] * self.plant.m]]
-            )
+            leverage = np.linalg.norm(found["features"][1 : 1 + len(z)][self.plant.varies])
             self.gp.forget(watch.widening / 2, watch.widening / max(float(leverage), 0.3))
         if found["implausibility"][0] > 0:
             watch.count_implausible(np.concatenate([z, following]))
@@ -138,12 +139,12 @@ class Learner:
         """Calm alone proves little, as a plant at rest shows nothing. The data since must contradict the evidence."""
         for row in self.watch.evidence:
             z, following = np.split(row, [-self.plant.n])
-            found = self._assess(z, following, following, 0.0)
+            found = self._assess(z, following, following)
             if found["miss"][0] <= 1 or not self.is_plausible(z, found["mean"].copy()):
                 return False
         return True
 
-    def _assess(self, z: Array, following: Array, target: Array, noisy: float) -> dict[str, Array]:
+    def _assess(self, z: Array, following: Array, target: Array, noisy: bool = False) -> dict[str, Array]:
         arrays = self._assessment.arrays
         np.concatenate((z, following, target, self.watch.widening), out=arrays["transition"])
         arrays["noisy"][0] = noisy

@@ -45,7 +45,8 @@ class ErrorModel:
     def implausibility(self, point: Symbolic, plausible: Symbolic, error: Symbolic) -> Symbolic:
         """(n,) how far an error lies beyond the plausible plants' own, (plants, n); at most 0 if among them."""
         errors = ca.horzsplit(plausible)
-        least, most = ca.vcat([ca.mmin(each) for each in errors]), ca.vcat([ca.mmax(each) for each in errors])
+        least = ca.vcat([ca.mmin(each) for each in errors])
+        most = ca.vcat([ca.mmax(each) for each in errors])
         allowed = (
             float(self.plausible_slack) * (most - least)
             + self.floor_at(self.radius_at(point))

@@ -34,7 +34,8 @@ def derive_error_model(
 ) -> ErrorModel:
     declared, n = plant.declared, plant.n
     noise = np.r_[declared.sensor_noise, declared.disturbance]
-    low, high = np.r_[operating[0], declared.action_low], np.r_[operating[1], declared.action_high]
+    low = np.r_[operating[0], declared.action_low]
+    high = np.r_[operating[1], declared.action_high]
     rounding = 2e-7 * np.maximum(np.abs(low), np.abs(high))  # states and actions may pass through float32
     low, high = low - noise - rounding, high + noise + rounding
 

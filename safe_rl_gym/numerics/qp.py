@@ -16,7 +16,8 @@ class QuadraticProgram:
     """
 
     def __init__(self, n_variables: int, n_rows: int) -> None:
-        self.hessian, self.gradient = np.zeros((n_variables, n_variables)), np.zeros(n_variables)
+        self.hessian = np.zeros((n_variables, n_variables))
+        self.gradient = np.zeros(n_variables)
         self.low, self.high = np.full(n_variables, -np.inf), np.full(n_variables, np.inf)
         self.columns = np.zeros((n_variables, n_rows))
         self.row_low, self.row_high = np.full(n_rows, -np.inf), np.full(n_rows, np.inf)

@@ -38,7 +38,8 @@ class Dynamics:
     def linearise(self, z: Array, parameters: Array) -> tuple[Array, Array]:
         """Each plant's next state, (plants, n), and Jacobian, (plants, n, n + m)."""
         values, jacobians = self._linearise.map(len(parameters))(z, parameters.T)
-        values, jacobians = values.full().T, np.array(np.hsplit(jacobians.full(), len(parameters)))
+        values = values.full().T
+        jacobians = np.array(np.hsplit(jacobians.full(), len(parameters)))
         if not (np.isfinite(values).all() and np.isfinite(jacobians).all()):
             raise ProblemError(
                 f"the model or its derivative is not finite at the equilibrium {z}: keep the parameter ranges "

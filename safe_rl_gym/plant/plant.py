@@ -22,6 +22,7 @@ class Plant:
     anchor: the nominal equilibrium nearest to the goal, over z.
     equilibria: others, spread over the limits, (count, n + m).
     symmetric: (n,) true for a state on which the dynamics do not depend, such as a cart's position.
+    varies: the opposite, over z.
     settable: (n,) true for a state that differs between equilibria, as a position does and a speed does not.
     scale: the size of each entry's range, over z.
     reach: (n,) how far a full action can move each state within one step.
@@ -35,6 +36,7 @@ class Plant:
         self.anchor = self._search.near_goal(goal, rng)
         self.dynamics = Dynamics(declared, self.anchor, rng)
         self.symmetric = self._find_symmetries()
+        self.varies = np.r_[~self.symmetric, [True] * m]
 
         jacobian = self.dynamics.linearise(self.anchor, self.dynamics.parameters)[1][0]
         a, b = jacobian[:, :n], jacobian[:, n:]
@@ -45,9 +47,7 @@ class Plant:
         self.settable = np.linalg.norm(family[:, :n], axis=0) > 1e-6
         self.equilibria = self._search.sample(self.anchor, self.scale, rng, 20 * m + 10)
 
-        envelope = self.scale * np.where(
-            np.r_[self.symmetric, [False] * m], _ENVELOPE_ALONG_SYMMETRY, _ENVELOPE
-        )
+        envelope = self.scale * np.where(self.varies, _ENVELOPE, _ENVELOPE_ALONG_SYMMETRY)
         self.low = np.where(np.isfinite(self._search.low), self._search.low, self.anchor - envelope)
         self.high = np.where(np.isfinite(self._search.high), self._search.high, self.anchor + envelope)
         given = declared.model_error
@@ -74,7 +74,9 @@ class Plant:
 
     def _state_scale(self, a: Array, b: Array) -> Array:
         """Half the range of a limited state; for the others, how far they swing under feedback."""
-        low, high, anchor = self.declared.operating_low, self.declared.operating_high, self.anchor[: self.n]
+        low = self.declared.operating_low
+        high = self.declared.operating_high
+        anchor = self.anchor[: self.n]
         limited = np.isfinite(high - low)
         room = np.where(limited, (high - low) / 2, np.minimum(high - anchor, anchor - low))
         room = np.where(limited, room, np.maximum(room, 3 * self.reach))

@@ -66,10 +66,8 @@ class Backup:
     def shrunk(self, factor: float) -> "Backup":
         """The subset in which the distance from the set-point is `factor` times smaller."""
         n, extra = self.gain.shape[1], (factor - 1) * self.state_rows
-        setpoint_rows, bounds = (
-            self.setpoint_rows - extra @ self.directions[:n],
-            self.bounds + extra @ self.anchor[:n],
-        )
+        setpoint_rows = self.setpoint_rows - extra @ self.directions[:n]
+        bounds = self.bounds + extra @ self.anchor[:n]
         setpoint_rows[:, -1] *= factor  # the effort shrinks alike, so each pair (x, s) is in this set too
         return replace(
             self,

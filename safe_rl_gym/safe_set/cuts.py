@@ -26,15 +26,15 @@ def back_off(safe_set: Polytope, runs: Runs) -> tuple[Array, Array]:
     A hard manoeuvre is kept further from the wall. A gentle one can only have grazed it, and the wall moves in.
     """
     e, s = runs.e, runs.s
-    effort, (coupling, margin) = safe_set.effort(e) - GENTLE, np.zeros((2, runs.excess.shape[1]))
+    effort = safe_set.effort(e) - GENTLE
+    coupling, margin = np.zeros((2, runs.excess.shape[1]))
     for limit in np.flatnonzero((runs.excess[runs.resting] > 0).any(axis=0)):
-        wall, points = (
-            safe_set[(safe_set.limit == limit) & safe_set.walls],
-            runs.resting & (runs.excess[:, limit] > 0),
-        )
+        wall = safe_set[(safe_set.limit == limit) & safe_set.walls]
+        points = runs.resting & (runs.excess[:, limit] > 0)
         if len(wall.b):
             room = (wall.b - s[points] @ wall.g.T - e[points] @ wall.h.T).min(axis=1)
-            needed, hard = _BACK_OFF_MARGIN * (room + runs.excess[points, limit] / 2), effort[points] > _HARD
+            needed = _BACK_OFF_MARGIN * (room + runs.excess[points, limit] / 2)
+            hard = effort[points] > _HARD
             slopes = needed[hard] / effort[points][hard]
             slopes = slopes[runs.tame[points][hard] | (slopes < _MILD_COUPLING)]
             coupling[limit] = max(0, slopes.max(initial=0) - wall.coupling.max())
@@ -92,11 +92,9 @@ def _sides(family: LinearFamily) -> Polytope:
     """Rows without bounds yet: one for each entry of e, and two for each entry of the set-point."""
     plant, n, m = family.plant, family.plant.n, family.plant.m
     # Along a symmetry one place is as good as any other, so bounding it would cure nothing.
-    varies = ~np.r_[plant.symmetric, [False] * m]
-    entries, moved = (
-        np.eye(n)[varies[:n]],
-        family.directions[varies & (np.abs(family.directions).max(axis=1) > 1e-6)],
-    )
+    varies = plant.varies
+    entries = np.eye(n)[varies[:n]]
+    moved = family.directions[varies & (np.abs(family.directions).max(axis=1) > 1e-6)]
     h = np.vstack([entries, np.zeros((2 * len(moved), n))])
     g = np.vstack([np.zeros((len(entries), m)), moved, -moved])
     unset = np.zeros(len(h))

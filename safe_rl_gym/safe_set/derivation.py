@@ -27,7 +27,7 @@ def derive_backups(
     found = [_derive(home, weights, _GAINS_TRIED, rng)]
     room = home.room - (plant.equilibria - plant.anchor) / plant.scale @ home.limits.T
     waiting = plant.equilibria[room.min(axis=1) > _WORTH_COVERING]
-    counted = ~np.r_[plant.symmetric, [False] * plant.m] / plant.scale
+    counted = plant.varies / plant.scale
     for _ in range(MAX_BACKUPS - 1):
         waiting = waiting[[not any(_holds(backup, z, plant) for backup, _ in found) for z in waiting]]
         anchors = np.array([backup.anchor for backup, _ in found])

@@ -98,7 +98,8 @@ class Polytope:
     def vertices(self, directions: Array, solver: QuadraticProgram | None = None) -> Array:
         """The points [e, s] furthest along each direction."""
         solver = solver or _vertex_solver(directions.shape[1], len(self.b))
-        solver.columns.T[: len(self.b)], solver.row_high[: len(self.b)] = np.hstack([self.h, self.g]), self.b
+        solver.columns.T[: len(self.b)] = np.hstack([self.h, self.g])
+        solver.row_high[: len(self.b)] = self.b
         found = []
         for direction in directions:
             solver.gradient[:] = -direction / max(float(np.linalg.norm(direction)), 1e-12)

@@ -74,7 +74,9 @@ def _simulate(
     rng: np.random.Generator,
 ) -> Runs:
     plant, n, count = family.plant, family.plant.n, len(e)
-    declared, scale, parameters = plant.declared, plant.scale[:, None], np.ascontiguousarray(parameters.T)
+    declared = plant.declared
+    scale = plant.scale[:, None]
+    parameters = np.ascontiguousarray(parameters.T)
     # Hostile noise takes, at each step, the signs that most raise the action that the backup will yet need.
     need = solve_discrete_lyapunov((family.a[0] + family.b[0] @ gain).T, gain.T @ gain)
     harm = np.vstack([need, family.b[0].T @ need]) / scale[:n].T
@@ -85,12 +87,13 @@ def _simulate(
     x, gain = z[:n], scale[n:] * gain / scale[:n].T
     offset, harm_at_rest = z[n:] - gain @ x, harm @ x[:, :hostile]
     x += scale[:n] * e.T
-    misread, low, high = (
-        np.abs(gain) @ declared.sensor_noise[:, None],
-        declared.action_low[:, None],
-        declared.action_high[:, None],
-    )
-    least, most, worst, saturated = x.copy(), x.copy(), declared.constraint_rows @ x, np.zeros(count)
+    misread = np.abs(gain) @ declared.sensor_noise[:, None]
+    low = declared.action_low[:, None]
+    high = declared.action_high[:, None]
+    least = x.copy()
+    most = x.copy()
+    worst = declared.constraint_rows @ x
+    saturated = np.zeros(count)
     with np.errstate(all="ignore"):
         for step in range(1, steps + 1):
             np.copysign(1, harm @ x[:, :hostile] - harm_at_rest, out=signs[:, :hostile])

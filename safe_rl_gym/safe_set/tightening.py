@@ -46,22 +46,14 @@ def tighten(
             return safe_set, runs.visited
         more_coupling, more_margin = back_off(safe_set, runs)
         left = np.flatnonzero(runs.failed)[:_SEARCH_RUNS]
-        left = left[
-            safe_set.backed_off(more_coupling, more_margin).usage(runs.e[left], runs.s[left]).max(axis=1)
-            < 1 + 1e-6
-        ]
+        usage = safe_set.backed_off(more_coupling, more_margin).usage(runs.e[left], runs.s[left])
+        left = left[usage.max(axis=1) < 1 + 1e-6]
         # How far a wall is overrun depends on how hard a manoeuvre may be, so that is settled first.
         if final or coupling.any() or not len(left):
             coupling, margin = coupling + more_coupling, margin + more_margin
         if len(left):
-            smaller = cut(
-                family,
-                full,
-                centre,
-                runs,
-                left,
-                travel(family, gain, safe_set, centre, starts, steps)[:2],
-            )
+            journeys = travel(family, gain, safe_set, centre, starts, steps)[:2]
+            smaller = cut(family, full, centre, runs, left, journeys)
             if smaller is None:
                 break
             full, plain = smaller, smaller.pruned(budget, rng)
