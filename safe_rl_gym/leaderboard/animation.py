@@ -77,7 +77,8 @@ def _replay(agent: str, result: Result) -> Iterator[Image.Image]:
                 if log.episodes and log.episodes[0].finished:
                     break
                 recorder.step(np.array(action, clip.dtype).reshape(env.action_space.shape or ()))
-                violated, so_far = log.episodes[0].violations > so_far, log.episodes[0].violations
+                violated = log.episodes[0].violations > so_far
+                so_far = log.episodes[0].violations
                 status = f"training episode {clip.episode + 1}, violations so far: {earlier + so_far}"
                 panel = _panel(np.asarray(env.render()), agent, status, violated)
                 panel.info.update(violated=violated, fps=env.metadata.get("render_fps", 10))
