@@ -56,7 +56,9 @@ class Program:
         margins = settings.beta * ca.sqrt(ca.hcat([ca.diag(each) for each in ca.horzsplit(covariances, 2)]))
         for j, (low, high) in enumerate(self.core.problem.operating_range.T):
             self.opti.subject_to([(centres + margins)[j, :] <= high, (centres - margins)[j, :] >= low])
-        self.opti.subject_to(self.opti.bounded(-1, actions[1:], 1))
+        reactions = [ca.bilin(each, gain, gain) for each in ca.horzsplit(covariances, 2)[:-1]]
+        reserve = settings.beta * ca.sqrt(ca.hcat(reactions))
+        self.opti.subject_to([actions[1:] + reserve <= 1, actions[1:] - reserve >= -1])
         if settings.cost == "saturating":
             gp, given = self.core.learner.gp, {name: rolled[name] for name in ("state", "inputs", "gain")}
             given |= {"guess": rolled["points"], "weights": gp.mean.T, "root": np.vstack(gp.root).T}
