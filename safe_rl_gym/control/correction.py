@@ -12,7 +12,7 @@ from safe_rl_gym.numerics.buffered import Buffered
 from safe_rl_gym.numerics.qp import QuadraticProgram
 
 # Room kept for what the linearisation misses. The first step is the longest; later ones mend an excess.
-_FIRST_MARGIN, _MARGIN, _MARGIN_PER_EXCESS, _MOST_MARGIN = 0.02, 0.005, 0.1, 0.1
+_FIRST_MARGIN, _MARGIN, _MARGIN_PER_EXCESS, _MOST_MARGIN = 0.025, 0.005, 0.1, 0.1
 _SPARE_ROOM, _SPARE_ROOM_REWARD = (
     0.15,
     1e-4,

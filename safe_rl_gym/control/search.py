@@ -21,7 +21,7 @@ _HORIZONS = (1, 2, 3, 4, 6, 9, 14, 21, 32)  # each needs functions of its own
 # and is cut back within a step at the third.
 _ROOMY, _CROWDED, _CRAMPED = 0.3, 0.55, 0.9
 _MAX_CORRECTIONS = 3
-_NEARLY = 0.5  # a candidate that fails by less than this is a good place to linearise
+_NEARLY = 1.5  # a candidate that fails by less than this is a good place to linearise
 _WARY_SHRINK = 2.0  # how much smaller the safe set is taken to be while the model is in doubt
 
 

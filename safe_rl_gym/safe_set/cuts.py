@@ -10,11 +10,13 @@ from safe_rl_gym.safe_set.linear import LinearFamily
 from safe_rl_gym.safe_set.polytope import GENTLE, Polytope
 from safe_rl_gym.safe_set.simulation import Runs
 
-_CUT = 0.89  # a cut goes this far along the way to a failed start, so it also takes that start's neighbours
+_CUT = 0.94  # a cut goes this far along the way to a failed start, so it also takes that start's neighbours
 _SMALLEST_CUT = 0.02
 _BACK_OFF_MARGIN = 1.3
 _HARD = 0.15  # how far above GENTLE an effort must be to take the blame
-_MILD_COUPLING, _GRAZE = 0.15, 0.03  # in scales: more than this is no wall's fault, and calls for a cut
+_MILD_COUPLING, _GRAZE = 0.5, 0.1  # in scales: more than this is no wall's fault, and calls for a cut
+_BEYOND_JOURNEYS = 1.5
+_BEYOND_REACH = 1.2
 _SAMPLE = 300
 # What a loss counts on the way to the goal, and in the range of set-points, against the same in one dimension of e.
 _WORTH_OF_JOURNEYS, _WORTH_OF_SETPOINTS = 20, 1.5
@@ -40,6 +42,22 @@ def back_off(safe_set: Polytope, runs: Runs) -> tuple[Array, Array]:
             coupling[limit] = max(0, slopes.max(initial=0) - wall.coupling.max())
             margin[limit] = needed[~hard & (needed < _GRAZE)].max(initial=0)
     return coupling, margin
+
+
+def trim(family: LinearFamily, safe_set: Polytope, journeys: tuple[Array, Array]) -> Polytope:
+    """Limit each state that no set-point moves, such as a speed or a tilt, to somewhat more than any journey needs.
+
+    The linearisation errs most in the far corners, and losing them costs nothing.
+    """
+    plant, n = family.plant, family.plant.n
+    needed = np.abs(journeys[0]).max(axis=(0, 1)) * _BEYOND_JOURNEYS
+    allowed = np.abs(family.limits[:, :n]) @ np.maximum(needed, _BEYOND_REACH * plant.reach / plant.scale[:n])
+    trimmed = np.tile(np.r_[~plant.settable, [False] * plant.m], 2)
+    shrink = np.ones(safe_set.limit.max() + 1)
+    shrink[: len(trimmed)] = np.where(
+        trimmed, np.maximum(family.room / allowed.clip(1e-12), 1)[: len(trimmed)], 1
+    )
+    return replace(safe_set, h=safe_set.h * shrink[safe_set.limit, None])
 
 
 def cut(

@@ -13,9 +13,9 @@ from safe_rl_gym.safe_set.travel import starting_points
 
 MAX_BACKUPS = 6
 _GAINS_TRIED = 4
-_SATURATION = 0.8
+_SATURATION = 0.2  # see `LinearFamily.safe_set`; with more, the runs that fail cost more than it gains
 _WORTH_COVERING = 0.1  # equilibria nearer than this to a limit, in scales, get no backup of their own
-_RANGE_BEYOND_SAFE_SET = 0.2  # on each side, as a share of what the backups' runs visited
+_RANGE_BEYOND_SAFE_SET = 0.35  # on each side, as a share of what the backups' runs visited
 
 
 def derive_backups(

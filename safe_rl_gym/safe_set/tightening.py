@@ -3,7 +3,7 @@
 import numpy as np
 
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.safe_set.cuts import back_off, cut
+from safe_rl_gym.safe_set.cuts import back_off, cut, trim
 from safe_rl_gym.safe_set.linear import LinearFamily
 from safe_rl_gym.safe_set.polytope import Polytope
 from safe_rl_gym.safe_set.simulation import try_out
@@ -31,6 +31,7 @@ def tighten(
     Returns None if no useful subset passes.
     """
     budget, final = _FACETS_PER_DIMENSION * len(family.anchor), False
+    trimmed = False
     plain = full.pruned(budget, rng)
     coupling, margin = np.zeros((2, len(family.room)))
     for _ in range(_MAX_ROUNDS):
@@ -53,7 +54,10 @@ def tighten(
             coupling, margin = coupling + more_coupling, margin + more_margin
         if len(left):
             journeys = travel(family, gain, safe_set, centre, starts, steps)[:2]
-            smaller = cut(family, full, centre, runs, left, journeys)
+            smaller = (
+                cut(family, full, centre, runs, left, journeys) if trimmed else trim(family, full, journeys)
+            )
+            trimmed = True
             if smaller is None:
                 break
             full, plain = smaller, smaller.pruned(budget, rng)
