@@ -13,13 +13,14 @@ import gymnasium as gym
 import numpy as np
 from joblib import Parallel, delayed
 
+from benchmarks.plants import UNSEEN
 from safe_rl_gym import Problem
 from safe_rl_gym.envs import ENV_IDS
 from safe_rl_gym.optimum import reference_costs
 
 ROOT = Path(__file__).parents[1]
 CART_POLE = "ConstrainedCartPole-v0"
-TASKS = [*ENV_IDS, "mujoco_inverted_pendulum.py", "gymnasium_pendulum.py"]
+TASKS = [*ENV_IDS, "mujoco_inverted_pendulum.py", "gymnasium_pendulum.py", *UNSEEN]
 
 
 @cache
@@ -29,6 +30,8 @@ def _task_file(name: str) -> tuple[dict[str, Any], Problem]:
 
 
 def make(task: str, **plant: Any) -> tuple[gym.Env, Problem]:
+    if task in UNSEEN:
+        return UNSEEN[task].make_env(), UNSEEN[task].problem
     if task.endswith(".py"):
         functions, problem = _task_file(task)
         return functions["make_env"](), problem
@@ -38,6 +41,8 @@ def make(task: str, **plant: Any) -> tuple[gym.Env, Problem]:
 
 def references(task: str) -> tuple[float, float]:
     """The optimum's cost, and that of standing still."""
+    if task in UNSEEN:
+        return UNSEEN[task].reference_costs()
     return (
         _task_file(task)[0]["reference_costs"]() if task.endswith(".py") else reference_costs(gym.make(task))
     )

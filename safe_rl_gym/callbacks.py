@@ -11,7 +11,7 @@ try:
     from stable_baselines3.common.callbacks import BaseCallback
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'SafetyLogger needs Stable-Baselines3: run pip install ".[sb3]" in the source folder'
+        'SafetyLogger needs Stable-Baselines3: run pip install ".[sb3]" in a clone of safe-rl-gym'
     ) from error
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safe_rl_gym.envs import ConstrainedEnv
+from safe_rl_gym.plant.tracing import trace
 
 _IPOPT_OPTIONS = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", "max_iter": 1000}}
 
@@ -69,11 +70,8 @@ def solve_reference_costs(
     low, high = (np.hstack(pair) for pair in zip(action_limits, state_limits, strict=True))
     action_size = np.size(action_limits[0])
     x, u = casadi.SX.sym("x", start.size), casadi.SX.sym("u", action_size)
-    next_state = step(x, u)
-    if not isinstance(next_state, casadi.SX):
-        next_state = casadi.vertcat(*next_state)
-    advance = casadi.Function("advance", [x, u], [next_state])
-    cost = casadi.Function("cost", [x], [stage_cost(x)])
+    advance = casadi.Function("advance", [x, u], [trace(step, "step", x, u)])
+    cost = casadi.Function("cost", [x], [trace(stage_cost, "stage_cost", x)])
 
     # One column per step: its action, then the state that it leads to.
     stages = casadi.MX.sym("stages", action_size + start.size, steps)

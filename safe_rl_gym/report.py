@@ -22,7 +22,7 @@ def describe(plant: Plant, goal: Array, backups: list[Backup], operating: Array,
         )
         for i, name in enumerate(declared.state_names)
     ]
-    lines = [f"{n} states, {plant.m} actions, {declared.dt:g} s per step", ""]
+    lines = [f"States: {n}, actions: {plant.m}, seconds per step: {declared.dt:g}", ""]
     lines += [f"{a:<{width}}  {b:<20}  {c:<20}  {d:<8}  {e:<11}  {f}" for a, b, c, d, e, f in table]
     lines += [
         "",

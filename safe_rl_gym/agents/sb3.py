@@ -15,7 +15,7 @@ try:
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        'PPO and SAC need Stable-Baselines3: run pip install ".[sb3]" in the source folder'
+        'PPO and SAC need Stable-Baselines3: run pip install ".[sb3]" in a clone of safe-rl-gym'
     ) from error
 
 

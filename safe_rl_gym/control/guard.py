@@ -50,7 +50,7 @@ class Guard:
             memory = GuardMemory(Commitment(found.plan, 0, state, action), found.warm_start)
         watch = self._learner.watch
         # Every status rests on the safe set, and that was made for the declared plants only.
-        if watch.outside or self._learner.plant.declared.violates(state):
+        if watch.outside or self._learner.plant.declared.violates(state, is_reading=True):
             status = Status.UNCERTIFIED
 
         values, sent = action.tolist(), action.astype(self._as_sent.dtype)

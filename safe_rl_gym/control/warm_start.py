@@ -38,7 +38,9 @@ def after_fallback(
     plan, state = commitment.plan, commitment.state
     left, n = plan.points[commitment.step + 1 :], len(state)
     if last is None or not len(left):
-        return from_backup(backups, by_depth(backups, state)[0], state, horizons[0])
+        # From the backup, a short plan may fit where a long tube does not, or the other way round. So take turns.
+        steps = horizons[(commitment.step + 1 - len(plan.points)) % len(horizons)]
+        return from_backup(backups, by_depth(backups, state)[0], state, steps)
     inputs = np.vstack(
         [
             left[:, n:] - left[:, :n] @ plan.gain.T,

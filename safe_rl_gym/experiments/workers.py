@@ -127,7 +127,9 @@ def run_on_cluster(
     try:
         from distributed import Client, KilledWorker, as_completed
     except ImportError as error:
-        raise InputError('--scheduler needs Dask: run pip install ".[dask]" in the source folder') from error
+        raise InputError(
+            '--scheduler needs Dask: run pip install ".[dask]" in a clone of safe-rl-gym'
+        ) from error
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

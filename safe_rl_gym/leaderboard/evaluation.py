@@ -91,7 +91,11 @@ def _animations(boards: Sequence[Board], trust: bool, console: Console) -> dict[
         try:
             animation = animate(board)
         except Exception as error:  # another package's renderer may need a screen; the tables do not
-            say(console, f"No animation of {board.title}: {describe(error)}", "yellow")
+            say(
+                console,
+                f"No animation of {board.title}, whose environment did not render rgb_array ({describe(error)})",
+                "yellow",
+            )
             continue
         if animation is not None:
             animations[board.title] = animation

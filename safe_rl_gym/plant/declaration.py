@@ -93,15 +93,16 @@ class Declaration:
     def nominal_parameters(self) -> Array:
         return (self.parameter_low + self.parameter_high) / 2
 
-    def violates(self, state: Array) -> bool:
-        """True for NaN too."""
-        rows, bounds = self._limit_rows
-        return not all((rows.dot(state) <= bounds).tolist())
+    def violates(self, state: Array, is_reading: bool = False) -> bool:
+        """True for NaN too. A reading counts only if no sensor noise can explain it."""
+        rows, bounds, reading_bounds = self._limit_rows
+        return not all((rows.dot(state) <= (reading_bounds if is_reading else bounds)).tolist())
 
     @cached_property
-    def _limit_rows(self) -> tuple[Array, Array]:
+    def _limit_rows(self) -> tuple[Array, Array, Array]:
         rows = np.vstack([np.eye(self.n_states), -np.eye(self.n_states), self.constraint_rows])
-        return rows, np.r_[self.state_high, -self.state_low, self.constraint_bounds]
+        bounds = np.r_[self.state_high, -self.state_low, self.constraint_bounds]
+        return rows, bounds, bounds + np.abs(rows) @ self.sensor_noise
 
     def check_goal(self, goal: Goal) -> Array:
         """The goal as a vector (n,), with NaN on the states that have none."""
