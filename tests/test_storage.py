@@ -6,6 +6,7 @@ import json
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -64,6 +65,7 @@ def test_a_loaded_agent_resumes_mid_episode(path, kind, settings):
 
 RESUME = """
 import sys
+from pathlib import Path
 from safe_rl_gym import SafeMPC
 from tests.plants import play, toy
 env = toy()
@@ -225,3 +227,14 @@ def test_a_copied_filter_is_independent_and_acts_the_same(copier):
     env = SafetyFilter(built_in())
     drive(env, full_ahead, 8)
     np.testing.assert_array_equal(*([each.step([1])[0] for _ in range(30)] for each in (env, copier(env))))
+
+
+def test_a_file_of_format_1_opens_whole():
+    """The numbers are those of the agent that wrote the file, 30 steps into an episode."""
+    agent = SafeMPC.load(Path(__file__).with_name("agent_format_1.npz"), problem=shared_cart_problem())
+    mean, std, _ = agent.core.learner.predict(np.array([0.1, 0.5, 0.7]))
+    np.testing.assert_allclose(mean, [0.1595458540321533, 0.6909170676480475], rtol=1e-9)
+    np.testing.assert_allclose(std, [3.884094023657841e-05, 0.0004052935520422352], rtol=1e-6)
+    assert (agent.settings.beta, agent.goal[0], agent.core.learner.samples) == (3.5, 0.6, 30)
+    agent.predict([0.6, 0.0])
+    assert agent.last_decision.status == "certified"

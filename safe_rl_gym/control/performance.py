@@ -55,7 +55,12 @@ class PerformancePlanner:
             guess[:, :n] = state
             guess[:, n:] = self._as_sent(backup.offset(setpoint) + backup.gain @ state)
             plan = self._improve(deadline)
-            plan = plan and self.refine(plan, deadline)
+            # So rough a guess deserves a second step, unless all of the first action is at its limits anyway.
+            if (
+                plan
+                and (np.abs(plan.actions[0] - self._as_sent.limits).min(axis=0) > 1e-3 * self._half).any()
+            ):
+                plan = self.refine(plan, deadline)
         return plan and Proposal(self._as_sent(plan.actions[0]), self._metric, plan)
 
     def refine(self, plan: PerformancePlan, deadline: float = np.inf) -> PerformancePlan | None:

@@ -29,6 +29,8 @@ def diagnose(plant: Plant, evidence: Array, tolerance: Array) -> str:
         step = np.linalg.lstsq(np.vstack([jacobian, pull]), -np.r_[now, pull @ position])[0]
         position += step / max(1.0, np.abs(step).max() / (1 + np.abs(position).max()))
 
+    if np.linalg.norm(residuals(position.clip(-1, 1))) < 2 * np.linalg.norm(residuals(position)):
+        position = position.clip(-1, 1)  # wider ranges would hardly help
     left = np.nan_to_num(np.abs(residuals(position)).reshape(following.shape).max(axis=1), nan=np.inf)
     advice = [
         f"widen the range of {declared.parameter_names[i]!r}, now ({declared.parameter_low[i]:g}, "
@@ -41,6 +43,6 @@ def diagnose(plant: Plant, evidence: Array, tolerance: Array) -> str:
         advice.append(
             f"{'that alone does not explain' if advice else 'no parameter range explains'} "
             f"{declared.state_names[j]}, which stays off by {left[j] * tolerance[j]:.2g} a step, so check its "
-            "sensor, give a range to a constant in the equations, or raise its model_error"
+            "sensor and a simulator's integrator, give a range to a constant in the equations, or raise its model_error"
         )
     return f"The plant behaves like none of the declared ones, so no safety is claimed: {'; '.join(advice)}."
