@@ -22,6 +22,7 @@ _HORIZONS = (1, 2, 3, 4, 6, 9, 14, 21, 32)  # each needs functions of its own
 _ROOMY, _CROWDED, _CRAMPED = 0.3, 0.55, 0.9
 _MAX_CORRECTIONS = 3
 _NEARLY = 1.5  # a candidate that fails by less than this is a good place to linearise
+_RETREAT = 0.3  # the share of a failed step that is tried next
 _WARY_SHRINK = 2.0  # how much smaller the safe set is taken to be while the model is in doubt
 
 
@@ -87,6 +88,10 @@ class Search:
                     return self._found(*best, last.backup, passed)
             if attempt == _MAX_CORRECTIONS or time.perf_counter() > deadline:
                 break
+            if best and self.horizons[0] > 1 and not verdict.excess < _NEARLY:
+                # A fixed horizon cannot be cut back, and a bold step's tube is no place to linearise.
+                candidate, verdict = self._check(state, self._retreat(best[0], candidate))
+                continue
             mended = self.correctors[steps](
                 candidate, verdict.excess, proposal.action, proposal.metric(), attempt
             )
@@ -129,6 +134,13 @@ class Search:
         steps = self._at_most(bisect(verdict.crowding[:-1], _CRAMPED))
         candidate = candidate._replace(inputs=candidate.inputs[:steps])
         return candidate, self.certificates[steps].check(state, candidate)
+
+    def _retreat(self, certified: Candidate, bold: Candidate) -> Candidate:
+        inputs = certified.inputs + _RETREAT * (bold.inputs - certified.inputs)
+        inputs[0] = self._as_sent(inputs[0])
+        return Candidate(
+            inputs, certified.setpoint + _RETREAT * (bold.setpoint - certified.setpoint), bold.backup
+        )
 
     def _found(
         self, candidate: Candidate, plan: SafetyPlan, crowding: float, backup: int, passed: bool
