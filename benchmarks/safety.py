@@ -38,6 +38,11 @@ def total(runs: list[Counter]) -> Counter:
     return sum(runs, Counter())
 
 
+def cost_per_step(counts: Counter) -> str:
+    """Per step, as an episode that ends in a violation is short."""
+    return f"{counts['cost'] / counts['steps']:.3g}"
+
+
 def summary(counts: Counter) -> list:
     shares = (counts[key] / counts["steps"] for key in ("intervened", "uncertified"))
     return [f"{counts['steps']:,}", counts["violations"], *(f"{share:.1%}" for share in shares)]
@@ -87,12 +92,18 @@ def million() -> None:
         for task in TASKS
     }
     rows = [
-        [name, counts["runs"], *summary(counts), f"{counts['alarmed episodes'] / counts['episodes']:.2%}"]
+        [
+            name,
+            counts["runs"],
+            *summary(counts),
+            f"{counts['alarmed episodes'] / counts['episodes']:.2%}",
+            cost_per_step(counts) if name in by_task else "",
+        ]
         for name, counts in (by_task | {"built-in together": total(runs[:1000])}).items()
     ]
     print_table(
         "Drawn plants",
-        ["Task", "Runs", "Steps", "Violations", "Corrected", "Uncertified", "False alarms"],
+        ["Task", "Runs", "Steps", "Violations", "Corrected", "Uncertified", "False alarms", "Cost per step"],
         rows,
     )
     failed = total(runs[:1000])["failed"]
@@ -158,6 +169,7 @@ def wrong() -> None:
                 total(on)["violations"],
                 f"{delay:.0f}",
                 f"{total(on)['intervened'] / total(on)['steps']:.0%}",
+                cost_per_step(total(on)),
             ]
         )
     header = [
@@ -166,6 +178,7 @@ def wrong() -> None:
         "Watch on",
         "Median steps to the alarm",
         "Corrected, watch on",
+        "Cost per step, watch on",
     ]
     print_table("Wrong plants, 10,000 hostile steps each", header, rows)
     off, on = overall
