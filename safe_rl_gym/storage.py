@@ -4,11 +4,8 @@ It holds the learner's basis and prior as well as its posterior, so it does not 
 derives them. Array names are part of the format: changing one needs a new version and a migration.
 """
 
-import io
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
@@ -19,16 +16,15 @@ import gymnasium as gym
 import numpy as np
 
 from safe_rl_gym import __version__
+from safe_rl_gym.archive import damaged, read_arrays, write_arrays
 from safe_rl_gym.control.settings import Settings, make_settings
 from safe_rl_gym.core import Core, action_dtype
 from safe_rl_gym.errors import FileFormatError
-from safe_rl_gym.files import write_atomically
 from safe_rl_gym.learning.learner import Knowledge
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.problem import Problem
 
 FORMAT, VERSION = "safe-rl-gym agent", 1
-MAX_BYTES = 256 * 2**20
 
 Record = TypeVar("Record")
 
@@ -51,9 +47,7 @@ def save(
     arrays |= {f"problem.{name}": value for name, value in _fingerprint(core.problem, probes).items()}
     for name, record in [("learner", core.learner.knowledge), *enumerate(records)]:
         arrays |= _flatten(str(name), record)
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    write_atomically(path, buffer.getvalue())
+    write_arrays(path, arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +61,9 @@ class Saved:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Saved":
         path = Path(path)
-        with (
-            path.open("rb") as file,
-            reading(path),
-            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
-        ):
-            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
-                raise FileFormatError(f"{path} holds more than the limit of {MAX_BYTES // 2**20} MiB")
-            header = json.loads(str(archive["header"]))
+        arrays = read_arrays(path)
+        with reading(path):
+            header = json.loads(str(arrays.pop("header")))
             if header["format"] != FORMAT:
                 raise KeyError("format")
             if header["version"] > VERSION:
@@ -82,7 +71,7 @@ class Saved:
                     f"{path} has format version {header['version']}, and this release reads up to {VERSION}: "
                     "upgrade safe-rl-gym"
                 )
-            return cls(path, header, {name: archive[name] for name in archive.files if name != "header"})
+            return cls(path, header, arrays)
 
     def core(self, problem: Problem, env: gym.Env | None, overrides: dict[str, Any]) -> Core:
         """A core with the saved settings, changed by `overrides`, and all that was learned."""
@@ -139,20 +128,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except FileFormatError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        EOFError,
-        LookupError,
-        ValueError,
-        TypeError,
-        RuntimeError,
-        MemoryError,
-    ) as error:
-        raise FileFormatError(
-            f"{path} is truncated, damaged or not a saved safe-rl-gym agent ({type(error).__name__}: {error})"
-        ) from error
+    except (LookupError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+        raise damaged(path, error) from error
 
 
 def _is_record(kind: Any) -> bool:
