@@ -96,18 +96,30 @@ class Canvas:
 
     def show(self, title: str, frames_per_second: int) -> None:
         """Put the picture in this canvas's own window, no faster than `frames_per_second`."""
-        if self._window is None:
-            pygame.display.init()
-            self._window = pygame.Window(title, (WIDTH, HEIGHT))
+        window = self._open_window(title)
         pygame.event.pump()
-        self._window.get_surface().blit(self._smoothed(), (0, 0))
+        window.get_surface().blit(self._smoothed(), (0, 0))
         self._clock.tick(frames_per_second)
-        self._window.flip()
+        window.flip()
 
     def close(self) -> None:
         if self._window is not None:
             self._window.destroy()
             self._window = None
+
+    def _open_window(self, title: str) -> pygame.Window:
+        """Gymnasium's environments quit pygame as they close, which takes every window with it."""
+        if self._window is not None:
+            try:
+                self._window.get_surface()
+            except pygame.error:
+                self.close()
+        if self._window is None:
+            pygame.display.init()
+            self._window = pygame.Window(title, (WIDTH, HEIGHT))
+            # Otherwise it would keep pointing at freed memory, which a later window may occupy.
+            pygame.register_quit(self._window.destroy)
+        return self._window
 
     @property
     def _scale(self) -> float:
