@@ -80,6 +80,14 @@ def _placement_options(command: Callable[..., None]) -> Callable[..., None]:
             help="Runs at a time.  [default: one per core]",
         ),
         click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead."),
+        click.option(
+            "--worker-timeout",
+            type=click.IntRange(min=0),
+            default=limits.WORKER_TIMEOUT,
+            show_default=True,
+            metavar="SECONDS",
+            help="Give up once the cluster has had no workers for this long.",
+        ),
         click.option("--overwrite", is_flag=True, help="Replace the runs that DIR already holds."),
     ]
     for option in reversed(options):
@@ -150,6 +158,7 @@ def train(
     """
     from safe_rl_gym.experiments.catalogue import find_entrants, find_tasks
     from safe_rl_gym.experiments.entrants import Budget
+    from safe_rl_gym.experiments.rehearsal import rehearse
     from safe_rl_gym.experiments.sweep import plan
 
     if episodes is not None and steps is not None:
@@ -157,7 +166,10 @@ def train(
     entrants = find_entrants(agents)
     if (budget := Budget(episodes=episodes, steps=steps)).is_set:
         entrants = [entrant.model_copy(update={"budget": budget}) for entrant in entrants]
-    with _sweep(plan(entrants, find_tasks(envs), seeds, evaluation_episodes), **placement) as (results, out):
+    tasks = find_tasks(envs)
+    for entrant in entrants:
+        rehearse(entrant, tasks)
+    with _sweep(plan(entrants, tasks, seeds, evaluation_episodes), **placement) as (results, out):
         from safe_rl_gym.leaderboard.training import report_training
 
         report_training(results, out, _console())
@@ -204,7 +216,7 @@ def evaluate(folders: tuple[Path, ...], out: Path | None, **options: Any) -> Non
     with _dying_on_interrupt():
         from safe_rl_gym.leaderboard import evaluation
 
-        evaluation.evaluate(folders, out or folders[0], _console(), **options)
+        evaluation.evaluate(folders, out, _console(), **options)
 
 
 @main.command(cls=_Command)
@@ -268,6 +280,12 @@ def _dying_on_interrupt() -> Iterator[None]:
 def _console() -> "Console":
     from rich.console import Console
 
+    class ConsoleWithCursor(Console):
+        """A progress bar would hide the cursor, and a process that a signal ends cannot bring it back."""
+
+        def show_cursor(self, show: bool = True) -> bool:
+            return False
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
-    return Console(width=None if sys.stdout.isatty() else PIPE_WIDTH, highlight=False)
+    return ConsoleWithCursor(width=None if sys.stdout.isatty() else PIPE_WIDTH, highlight=False)

@@ -1,7 +1,10 @@
 import csv
 import json
+import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -107,6 +110,34 @@ def test_trust_reloads_a_users_agent_and_folders_merge():
     (row,) = leaderboard("mine")
     assert "Left out 1 of 3" in ended.stdout
     assert (row["seeds"], row["evaluation_episodes"]) == ("2", "6")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX terminal")
+def test_ctrl_c_in_evaluate_leaves_the_cursor_visible():
+    store(Path("mine"), execute(run_of(toy("Balancer"))))
+    evaluate = [sys.executable, "-m", "safe_rl_gym", "evaluate", "mine", "--trust", "--episodes", "10000"]
+    ours, theirs = os.openpty()
+    with subprocess.Popen(evaluate, stdout=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(theirs)
+        shown = b""
+        with os.fdopen(ours, "rb", buffering=0) as terminal, suppress(OSError):  # how Linux ends a terminal
+            while chunk := terminal.read(4096):
+                shown += chunk
+                if b"Playing" in shown:
+                    process.send_signal(signal.SIGINT)
+    assert process.returncode == -signal.SIGINT
+    assert shown.rfind(b"\x1b[?25l") <= shown.rfind(b"\x1b[?25h")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="makes a symbolic link")
+def test_a_link_in_a_folder_of_results_is_followed_only_when_asked():
+    write_result(Path("theirs/result.json"), result_of("a"))
+    Path("notes").write_text("mine")
+    Path("theirs/leaderboard.md").symlink_to("../notes")
+    assert "pass --out" in command("evaluate", "theirs").stderr
+    assert Path("notes").read_text() == "mine"
+    assert command("evaluate", "theirs", "--out", "theirs").exit_code == 0
+    assert Path("notes").read_text().startswith("# Leaderboard")
 
 
 def test_check_reports_and_draws():

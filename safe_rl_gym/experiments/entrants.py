@@ -1,21 +1,24 @@
 """Entrants: which agent to build, with what settings, and how long it may train."""
 
 import inspect
+import math
 import pkgutil
 import tomllib
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import fields
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from safe_rl_gym.control.settings import Settings as ControlSettings
 from safe_rl_gym.control.settings import make_settings
 from safe_rl_gym.experiments.inputs import (
     InputError,
+    Keywords,
     Name,
     Record,
     SourceFile,
@@ -27,10 +30,10 @@ from safe_rl_gym.experiments.inputs import (
 from safe_rl_gym.experiments.limits import MAX_EPISODES, MAX_STEPS
 
 SUPPLIED_ARGUMENTS = {"env", "problem", "seed"}
+PLANNER_SETTINGS = {"cost", "performance_horizon"}
 
-Settings = dict[str, JsonValue]
 FilterSettings = Annotated[
-    Settings | None,
+    Keywords | None,
     BeforeValidator(lambda value: {} if value is True else None if value is False else value),
 ]
 
@@ -65,7 +68,7 @@ class EntrantFile(Budget):
     name: Name | None = None
     base: str | None = None
     factory: str | None = None
-    settings: Settings = Field(default_factory=dict)
+    settings: Keywords = Field(default_factory=dict)
     filter: FilterSettings = None
 
 
@@ -76,8 +79,8 @@ class Entrant(Record):
     factory: str
     source: SourceFile | None = None
     budget: Budget
-    settings: Settings = Field(default_factory=dict)
-    filter: Settings | None = None
+    settings: Keywords = Field(default_factory=dict)
+    filter: Keywords | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -105,6 +108,24 @@ class Entrant(Record):
             raise
         except Exception as error:
             raise InputError(f"cannot load the factory {self.factory!r}: {describe(error)}") from error
+
+    def arguments_for(self, factory: Any) -> dict[str, Any]:
+        """The settings as the factory takes them. They are a copy, as it may write into them."""
+        settings = deepcopy(self.settings)
+        if not is_stable_baselines3(factory):
+            return settings
+        from safe_rl_gym.agents import sb3
+
+        try:
+            return sb3.convert_settings(factory, settings)
+        except ValueError as error:
+            raise InputError(f"settings.{error}") from error
+
+
+def is_stable_baselines3(factory: Any) -> bool:
+    """Whether this is one of its algorithms, or ours around one. Asking does not import torch."""
+    modules = {base.__module__ for base in getattr(factory, "__mro__", ())}
+    return bool(modules & {"stable_baselines3.common.base_class", "safe_rl_gym.agents.sb3"})
 
 
 def accepts(function: Callable[..., Any], argument: str) -> bool:
@@ -172,10 +193,30 @@ def checked(entrant: Entrant) -> Entrant:
     if entrant.is_model_based:
         _check_our_settings(entrant.settings, "settings", {"preset"})
     else:
-        _check_keys(entrant.settings, "settings", _setting_names(entrant.import_factory()))
+        factory = entrant.import_factory()
+        _check_keys(entrant.settings, "settings", _setting_names(factory))
+        _check_nothing_is_missing(factory, entrant.arguments_for(factory))
     if entrant.filter is not None:
-        _check_our_settings(entrant.filter, "filter", {"preset", "penalty"})
+        _check_filter(entrant.filter)
     return entrant
+
+
+def _check_filter(settings: dict[str, Any]) -> None:
+    if unused := sorted(settings.keys() & PLANNER_SETTINGS):
+        raise InputError(
+            f"remove 'filter.{unused[0]}': a filter only corrects actions, and plans for no cost"
+        )
+    _check_our_settings(settings, "filter", {"preset", "penalty"})
+    penalty = settings.get("penalty", 0)
+    if type(penalty) not in (int, float) or not 0 <= penalty < math.inf:
+        raise InputError(f"filter.penalty must be a finite number from 0 up, got {penalty!r}")
+
+
+def _check_nothing_is_missing(factory: Any, settings: dict[str, Any]) -> None:
+    for name, parameter in inspect.signature(factory).parameters.items():
+        is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if is_named and parameter.default is parameter.empty and name not in {*settings, *SUPPLIED_ARGUMENTS}:
+            raise InputError(f"add 'settings.{name}': the factory has no default for it")
 
 
 def _check_our_settings(settings: dict[str, Any], table: str, others: set[str]) -> None:
@@ -201,7 +242,7 @@ def _setting_names(factory: Any) -> set[str] | None:
     return set(parameters) - SUPPLIED_ARGUMENTS
 
 
-def _check_keys(settings: Settings, table: str, known: set[str] | None) -> None:
+def _check_keys(settings: Keywords, table: str, known: set[str] | None) -> None:
     for key in settings:
         if key in SUPPLIED_ARGUMENTS:
             raise InputError(f"remove '{table}.{key}': the runner supplies it")

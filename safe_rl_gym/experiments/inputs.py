@@ -12,13 +12,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from safe_rl_gym.experiments.limits import MAX_INPUT_BYTES
 
 JOINERS = "\u00a0\u200c\u200d"  # invisible, yet part of ordinary words and emoji
 
+
+def _without_huge_integers(value: JsonValue) -> JsonValue:
+    """TOML and JSON readers take integers of any length, which then overflow wherever they meet a float."""
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise ValueError("the number is too large")
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            _without_huge_integers(each)
+    return value
+
+
 Name = Annotated[str, Field(min_length=1, max_length=100)]
+Keywords = dict[str, Annotated[JsonValue, AfterValidator(_without_huge_integers)]]
 
 
 class InputError(ValueError):
@@ -46,10 +58,13 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path, model: type[RecordType]) -> RecordType:
+    text = read_text(path)
     try:
-        return model.model_validate(tomllib.loads(read_text(path)))
-    except tomllib.TOMLDecodeError as error:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
+    try:
+        return model.model_validate(table)
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error, model.model_fields)}") from error
 

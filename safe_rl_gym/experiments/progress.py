@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -11,10 +12,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 from rich.text import Text
 
-from safe_rl_gym.experiments.inputs import printable
+from safe_rl_gym.experiments.inputs import InputError, printable
+from safe_rl_gym.experiments.limits import WORKER_TIMEOUT
 from safe_rl_gym.experiments.results import RESULT_FILE, Result, Run
-from safe_rl_gym.experiments.sweep import finished_result, run_folder, store
-from safe_rl_gym.experiments.workers import run_locally, run_on_cluster
+from safe_rl_gym.experiments.sweep import finished_result, reserving, run_folder, store
+from safe_rl_gym.experiments.workers import ClusterError, run_locally, run_on_cluster
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Placement:
     jobs: int | None = None
     scheduler: str | None = None
     overwrite: bool = False
+    worker_timeout: float = WORKER_TIMEOUT
 
 
 def say(console: Console, message: str, style: str = "") -> None:
@@ -37,6 +40,12 @@ def run_sweep(runs: Sequence[Run], placement: Placement, console: Console) -> li
     out = placement.out
     out.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out).close()  # learn of a read-only folder now, not after the training
+    with reserving(out, runs):
+        return _run_missing(runs, placement, console)
+
+
+def _run_missing(runs: Sequence[Run], placement: Placement, console: Console) -> list[Result]:
+    out = placement.out
     earlier = [None if placement.overwrite else finished_result(out, run) for run in runs]
     results = [result for result in earlier if result is not None]
     to_do = [run for run, result in zip(runs, earlier, strict=True) if result is None]
@@ -53,7 +62,9 @@ def run_sweep(runs: Sequence[Run], placement: Placement, console: Console) -> li
     if placement.scheduler is None:
         outcomes = run_locally(to_do, placement.jobs or joblib.cpu_count(), show)
     else:
-        outcomes = run_on_cluster(to_do, placement.scheduler, show)
+        outcomes = run_on_cluster(
+            to_do, placement.scheduler, show, partial(say, console, style="yellow"), placement.worker_timeout
+        )
     try:
         with progress, closing(outcomes):
             for outcome in outcomes:
@@ -64,6 +75,8 @@ def run_sweep(runs: Sequence[Run], placement: Placement, console: Console) -> li
         say(console, f"Stopped with {len(results)} of {len(runs)} runs saved.")
         say(console, f"To resume, repeat the command with --out {out}")
         raise
+    except ClusterError as error:
+        raise InputError(f"{error}. To resume, repeat the command with --out {out}") from error
     return results
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from safe_rl_gym.experiments.entrants import Budget
 from safe_rl_gym.experiments.inputs import InputError
-from safe_rl_gym.experiments.limits import MAX_EPISODE_STEPS
+from safe_rl_gym.experiments.limits import MAX_COST, MAX_EPISODE_STEPS
 from safe_rl_gym.experiments.results import Clip, Episode
 from safe_rl_gym.experiments.tasks import Task
 
@@ -150,6 +150,10 @@ class Recorder(gym.Wrapper):
         if isinstance(observation, np.ndarray) and observation.ndim == 1:
             self.log.observations.add(observation)
         if ended:
+            if not episode.violations and abs(episode.cost) > MAX_COST:
+                raise FloatingPointError(
+                    f"an episode costs {episode.cost:g}, beyond the limit of {MAX_COST:g}"
+                )
             episode.finished = True
             self._keep_clip(episode)
             self._episode, self._needs_reset = None, True
@@ -173,7 +177,8 @@ class Recorder(gym.Wrapper):
                     "'task_cost'; describe it in a Python task file with make_env() and make_problem()"
                 )
             state = self.problem.to_state(observation)
-            violated, cost = self.problem.violates(state), self.problem.task_cost(state)
+            applied = np.asarray(info.get("applied_action", self._actions[-1]), np.float64).ravel()
+            violated, cost = self.problem.violates(state), self.problem.task_cost(state, applied)
             info = {"constraint_violation": violated, "task_cost": cost} | info
         return bool(info["constraint_violation"]), float(info["task_cost"])
 

@@ -2,14 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import Field, FiniteFloat, ValidationError, model_validator
 
 from safe_rl_gym.errors import FileFormatError
 from safe_rl_gym.experiments.entrants import Entrant
 from safe_rl_gym.experiments.inputs import Record, explain, fingerprint
-from safe_rl_gym.experiments.limits import MAX_RESULT_BYTES
+from safe_rl_gym.experiments.limits import MAX_COST, MAX_RESULT_BYTES, MAX_STEPS
 from safe_rl_gym.experiments.tasks import References, Task
 from safe_rl_gym.files import write_atomically
 
@@ -17,14 +17,18 @@ from safe_rl_gym.files import write_atomically
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
 
+# Every integer has a bound, so that the leaderboard's sums fit NumPy's types.
+Count = Annotated[int, Field(ge=0, le=MAX_STEPS)]
+Microseconds = Annotated[int, Field(ge=0, le=2**53)]
+
 
 class Run(Record):
     """One entrant on one task with one seed."""
 
     entrant: Entrant
     task: Task
-    seed: NonNegativeInt
-    evaluation_episodes: NonNegativeInt
+    seed: int = Field(ge=0, lt=2**32)
+    evaluation_episodes: Count
 
     @property
     def fingerprint(self) -> str:
@@ -39,15 +43,21 @@ class Run(Record):
 class Episode(Record):
     """Every count is a number of steps."""
 
-    steps: PositiveInt
+    steps: int = Field(ge=1, le=MAX_STEPS)
     cost: FiniteFloat
-    violations: NonNegativeInt = 0
+    violations: Count = 0
     finished: bool = True  # False if the budget, an early reset or a crash cut it short
-    decisions: NonNegativeInt = 0  # steps on which an agent or filter reported its status
-    interventions: NonNegativeInt = 0
-    fallbacks: NonNegativeInt = 0
-    uncertified: NonNegativeInt = 0
-    mismatches: NonNegativeInt = 0
+    decisions: Count = 0  # steps on which an agent or filter reported its status
+    interventions: Count = 0
+    fallbacks: Count = 0
+    uncertified: Count = 0
+    mismatches: Count = 0
+
+    @model_validator(mode="after")
+    def _can_be_averaged(self) -> Self:
+        if self.succeeded and abs(self.cost) > MAX_COST:  # a plant that left its limits may run away
+            raise ValueError(f"the cost is beyond the limit of {MAX_COST:g}")
+        return self
 
     @property
     def succeeded(self) -> bool:
@@ -58,7 +68,7 @@ class Episode(Record):
 class Clip(Record):
     """The actions that the plant received in one training episode, exactly enough to replay it."""
 
-    episode: NonNegativeInt
+    episode: Count
     dtype: Literal["float32", "float64"]
     actions: list[list[float]]
 
@@ -67,11 +77,11 @@ class Timing(Record):
     """The only part of a result that differs between two runs with the same seed."""
 
     training_seconds: FiniteFloat = 0.0
-    step_microseconds: list[NonNegativeInt] = Field(default_factory=list)
+    step_microseconds: list[Microseconds] = Field(default_factory=list)
 
 
 class Result(Record):
-    format_version: int
+    format_version: int = Field(ge=1)
     run: Run
     versions: dict[str, str]
     references: References | None = None

@@ -84,7 +84,9 @@ def _draw_decision(session: Session, path: Path) -> None:
         return
     from safe_rl_gym.plots import plot_decision
 
-    costs = np.array([problem.task_cost(problem.to_state(observation)) for observation, _ in certified])
+    costs = np.array(
+        [problem.task_cost(problem.to_state(seen), decision.action) for seen, decision in certified]
+    )
     halfway = np.argmin(np.abs(costs - costs[0] / 4))  # half the distance is a quarter of the cost
     plot_decision(problem, certified[halfway][1], path)
 

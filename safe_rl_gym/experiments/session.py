@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ import safe_rl_gym
 from safe_rl_gym.experiments.entrants import Budget, accepts
 from safe_rl_gym.experiments.inputs import InputError
 from safe_rl_gym.experiments.limits import MAX_STEPS
+from safe_rl_gym.experiments.prediction import EpisodePolicy
 from safe_rl_gym.experiments.recorder import BudgetSpent, FilterWitness, Log, Phase, Recorder
 from safe_rl_gym.experiments.results import Run
 
@@ -51,7 +51,7 @@ class Session:
         factory = entrant.import_factory()
         _seed_global_generators(run.seed)
         if saved is None:
-            self.agent = self._call(factory, seed=run.seed, **entrant.settings)
+            self.agent = self._call(factory, seed=run.seed, **entrant.arguments_for(factory))
         elif hasattr(factory, "load"):
             self.agent = self._call(factory.load, saved / entrant.agent_file)
         else:
@@ -95,25 +95,25 @@ class Session:
 
     def _play(self, env: gym.Env, *, learning: bool) -> list[float]:
         """Play one episode. Returns the seconds that agent and filter took over each step."""
-        agent, predict = self.agent, self.agent.predict
-        if not learning and accepts(predict, "deterministic"):
-            predict = partial(predict, deterministic=True)
+        agent = self.agent
+        # Our own agents keep their plans themselves.
+        policy = EpisodePolicy(
+            agent.predict, deterministic=not learning, carries_state=not self.run.entrant.is_model_based
+        )
         observation, _ = env.reset()
         self._reset_agent()
         seconds, decisions, ended = [], [], False
         while not ended:
             started = time.perf_counter()
-            prediction = predict(observation)
-            if not isinstance(prediction, tuple) or len(prediction) != 2:
-                raise InputError("the agent's predict() must return (action, state); the state may be None")
-            next_observation, _, terminated, truncated, info = env.step(prediction[0])
+            action = policy(observation)
+            next_observation, _, terminated, truncated, info = env.step(action)
             seconds.append(time.perf_counter() - started - self.recorder.last_step_seconds)
             decision = getattr(agent, "last_decision", None)
             if decision is not None and env is self.recorder:
                 self.recorder.note(decision.status, decision.intervened, decision.model_mismatch)
                 decisions.append((np.array(observation), decision))
             if learning and hasattr(agent, "observe"):
-                agent.observe(observation, prediction[0], next_observation, info, terminated=terminated)
+                agent.observe(observation, action, next_observation, info, terminated=terminated)
             observation, ended = next_observation, terminated or truncated
         if learning:
             self.last_episode = decisions

@@ -2,19 +2,23 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from safe_rl_gym.errors import FileFormatError
 from safe_rl_gym.experiments.entrants import Entrant
 from safe_rl_gym.experiments.inputs import InputError
 from safe_rl_gym.experiments.results import RESULT_FILE, Result, Run, read_result, write_result
-from safe_rl_gym.experiments.runner import Outcome
+from safe_rl_gym.experiments.runner import Outcome, lost
 from safe_rl_gym.experiments.tasks import Task
 from safe_rl_gym.files import write_atomically
 
 HOW_TO_REPLACE = "choose another --out, or pass --overwrite to replace it"
+LOCK_FILE = "lock"
 
 
 def plan(
@@ -52,6 +56,22 @@ def run_folder(out: Path, run: Run) -> Path:
     return task_folder(out, run.task.name) / _folder_name(run.entrant.name) / f"seed-{run.seed}"
 
 
+@contextmanager
+def reserving(out: Path, runs: Iterable[Run]) -> Iterator[None]:
+    """Keep other sweeps out of these entrants' folders. The system frees a lock if its holder is killed."""
+    with ExitStack() as locks:
+        # In order, so that of two sweeps that start together one gets them all.
+        for folder in sorted({run_folder(out, run).parent for run in runs}):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                locks.enter_context(FileLock(folder / LOCK_FILE, timeout=0))
+            except Timeout as error:
+                raise InputError(
+                    f"another command is training in {folder}; wait for it to end, or choose another --out"
+                ) from error
+        yield
+
+
 def finished_result(out: Path, run: Run) -> Result | None:
     """The result that an earlier sweep left for this very run, unless it crashed."""
     path = run_folder(out, run) / RESULT_FILE
@@ -71,7 +91,8 @@ def finished_result(out: Path, run: Run) -> Result | None:
 def store(out: Path, outcome: Outcome) -> None:
     """The result goes last, so one that exists vouches for the files beside it."""
     folder = run_folder(out, outcome.result.run)
-    (folder / RESULT_FILE).unlink(missing_ok=True)
+    if (folder / RESULT_FILE).exists():  # withdrawn, not deleted, so that a link or a mode is kept
+        write_result(folder / RESULT_FILE, lost(outcome.result.run, "it was stopped while saving").result)
     for name, data in outcome.files.items():
         write_atomically(folder / name, data)
     write_result(folder / RESULT_FILE, outcome.result)

@@ -1,15 +1,17 @@
 """Tasks: an environment, the problem that agents may know, and the costs to compare with."""
 
 from contextlib import closing
+from copy import deepcopy
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
-from pydantic import Field, FiniteFloat, JsonValue
+from pydantic import Field
 
 from safe_rl_gym.envs import ENV_IDS
 from safe_rl_gym.experiments.inputs import (
     InputError,
+    Keywords,
     Name,
     Record,
     SourceFile,
@@ -17,6 +19,7 @@ from safe_rl_gym.experiments.inputs import (
     fingerprint,
     read_toml,
 )
+from safe_rl_gym.experiments.limits import MAX_COST
 
 if TYPE_CHECKING:
     from safe_rl_gym.problem import Problem
@@ -25,8 +28,8 @@ if TYPE_CHECKING:
 class References(Record):
     """Episode costs from the mean start."""
 
-    optimum: FiniteFloat
-    standing_still: FiniteFloat
+    optimum: float = Field(ge=-MAX_COST, le=MAX_COST)
+    standing_still: float = Field(ge=-MAX_COST, le=MAX_COST)
 
 
 class TaskFile(Record):
@@ -34,7 +37,7 @@ class TaskFile(Record):
 
     name: Name | None = None
     id: str
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    kwargs: Keywords = Field(default_factory=dict)
 
 
 # Both take seconds to derive, and a worker meets the same task once per seed.
@@ -47,7 +50,7 @@ class Task(Record):
 
     name: Name
     id: str = ""
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    kwargs: Keywords = Field(default_factory=dict)
     source: SourceFile | None = None
 
     @property
@@ -64,7 +67,8 @@ class Task(Record):
         if self.source is not None:
             return self.source.call("make_env", render_mode=render_mode)
         rendering = {} if render_mode is None else {"render_mode": render_mode}
-        return gym.make(self.id, **(self.kwargs | rendering))  # type: ignore[arg-type]
+        kwargs: dict[str, Any] = deepcopy(self.kwargs | rendering)  # the environment may write into them
+        return gym.make(self.id, **kwargs)
 
     def problem(self, env: gym.Env) -> "Problem | None":
         if self.source is None:

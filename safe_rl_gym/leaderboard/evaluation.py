@@ -1,12 +1,13 @@
 """The `evaluate` command: merge folders, try the saved agents afresh, and write the leaderboard."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import track
 
-from safe_rl_gym.experiments.inputs import describe, printable
+from safe_rl_gym.experiments.inputs import InputError, describe, printable
 from safe_rl_gym.experiments.progress import say
 from safe_rl_gym.experiments.reloading import is_safe_to_reload, play_fresh_episodes
 from safe_rl_gym.experiments.results import Result
@@ -23,14 +24,16 @@ from safe_rl_gym.leaderboard.statistics import mean_cost, total
 
 def evaluate(
     folders: Sequence[Path],
-    out: Path,
+    out: Path | None,
     console: Console,
     *,
     episodes: int,
     target_cost: float | None,
     trust: bool,
 ) -> None:
-    """Without `trust`, no code that a result names is run."""
+    """Without `trust`, no code that a result names is run. Without `out`, the files go in the first folder."""
+    may_follow_links = trust or out is not None
+    out = out or folders[0]
     found = read_folders(folders)
     results = without_repeats(found)
     if repeats := len(found) - len(results):
@@ -43,6 +46,9 @@ def evaluate(
         print_board(console, board)
 
     def save(path: Path, data: bytes) -> None:
+        # Someone else's folder could hold a link to any file of the user's.
+        if not (may_follow_links or Path(os.path.realpath(path)).is_relative_to(out.resolve())):
+            raise InputError(f"{path} is a link that leads out of {out}; to write there, pass --out {out}")
         write_atomically(path, data)
         say(console, f"Saved {path}")
 

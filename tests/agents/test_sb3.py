@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from safe_rl_gym.agents import sb3
-from safe_rl_gym.experiments.entrants import Budget, Entrant, built_in_entrant
+from safe_rl_gym.experiments.entrants import Budget, Entrant, built_in_entrant, read_entrant
 from safe_rl_gym.experiments.runner import execute
-from tests.experiments.samples import run_of, without_timing
+from safe_rl_gym.experiments.sweep import finished_result, store
+from tests.experiments.samples import command, run_of, without_timing
 
 
 def shortened(name, **settings):
@@ -51,3 +52,35 @@ def test_a_loaded_agent_acts_the_same_and_learns_on(tmp_path):
     assert np.array_equal(loaded.predict(observations, deterministic=True)[0], actions)
     assert not np.array_equal(agent.model.predict(observations, deterministic=True)[0], actions)
     assert not np.array_equal(loaded.learn(64).predict(observations, deterministic=True)[0], actions)
+
+
+A2C = 'factory = "stable_baselines3:A2C"\nsettings.policy = "MlpPolicy"\n'
+SAC = 'factory = "stable_baselines3:SAC"\nsettings.policy = "MlpPolicy"\n'
+NETWORK = 'settings.policy_kwargs = { net_arch = [8], activation_fn = "ReLU" }\n'
+BY_EPISODE = (
+    'settings.train_freq = [1, "episode"]\nsettings.learning_starts = 5\nsettings.buffer_size = 1e3\n'
+)
+
+
+@pytest.mark.parametrize("text", [A2C + NETWORK, SAC + NETWORK + BY_EPISODE, 'base = "sac"\n' + BY_EPISODE])
+def test_settings_in_toml_run_and_resume(tmp_path, text):
+    (tmp_path / "mine.toml").write_text("episodes = 3\n" + text)
+    outcome = execute(run_of(read_entrant(tmp_path / "mine.toml")))
+    assert outcome.result.error is None
+    store(tmp_path, outcome)
+    assert finished_result(tmp_path, run_of(read_entrant(tmp_path / "mine.toml"))) is not None
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('base = "sac"\nsettings.train_freq = [1, "epoch"]', "'step' or 'episode'"),
+        ('base = "ppo"\nsettings.batch_size = 1', "batch_size"),
+        (A2C + "settings.policy_kwargs = { net_arc = [8] }", "net_arc"),
+    ],
+)
+def test_a_value_that_the_algorithm_refuses_gets_a_message_before_training(tmp_path, text, message):
+    (tmp_path / "mine.toml").write_text("episodes = 3\n" + text)
+    ended = command("train", "--agent", tmp_path / "mine.toml", "--out", tmp_path / "out")
+    assert (ended.exit_code, (tmp_path / "out").exists()) == (2, False)
+    assert message in ended.stderr

@@ -1,6 +1,7 @@
 """Entrants, runs and results for the tests of experiments, the leaderboard and the commands."""
 
 import json
+import time
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -63,3 +64,10 @@ def without_timing(result):
 
 def command(*arguments):
     return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,10 @@ def changed(**fields):
         (lambda: changed(format_version=2), "upgrade safe-rl-gym"),
         (lambda: changed(training=[{"steps": 5, "cost": 1, "violations": -1}]), "training.0.violations"),
         (lambda: changed(training=[{"steps": 5, "cost": float("nan")}]), "training.0.cost"),
+        (lambda: changed(training=[{"steps": 5, "cost": 1e308}]), "cost is beyond the limit"),
+        (lambda: changed(references={"optimum": -1e308, "standing_still": 1}), "references.optimum"),
+        (lambda: changed(timing={"step_microseconds": [2**63]}), "timing.step_microseconds"),
+        (lambda: changed(evaluation=[{"steps": 2**63, "cost": 1}]), "evaluation.0.steps"),
         (lambda: changed(training=[]), "no training episode"),
     ],
 )
@@ -52,3 +57,19 @@ def test_an_oversized_file_is_refused(monkeypatch):
     monkeypatch.setattr(results, "MAX_RESULT_BYTES", 100)
     with pytest.raises(FileFormatError, match="larger than the limit"):
         read_result(FORMAT_1)
+
+
+@pytest.mark.parametrize("huge", ["9" * 400, "-" + "9" * 400, "9" * 5000], ids=["400", "-400", "5000"])
+def test_a_huge_integer_is_refused_wherever_it_stands(tmp_path, huge):
+    text, path = read_result(FORMAT_1).model_dump_json(), tmp_path / "result.json"
+    numbers = list(re.finditer(r"(?<=[:\[,])-?[\d.]+(?=[,\]}])", text))
+    assert len(numbers) > 50
+    for number in numbers:
+        path.write_text(text[: number.start()] + huge + text[number.end() :])
+        with pytest.raises(FileFormatError):
+            read_result(path)
+
+
+def test_the_cost_of_a_plant_that_ran_away_is_kept(tmp_path):
+    (tmp_path / "result.json").write_text(changed(evaluation=[{"steps": 5, "cost": 1e300, "violations": 4}]))
+    assert read_result(tmp_path / "result.json").evaluation[0].cost == 1e300

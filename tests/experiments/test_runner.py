@@ -100,3 +100,39 @@ def test_a_filtered_agent_is_also_shown_without_its_filter():
     assert all(episode.decisions == 50 and episode.interventions > 0 for episode in result.training)
     assert [episode.violations for episode in result.without_filter] == [1, 1]
     assert "filter.npz" in outcome.files
+
+
+def test_a_recurrent_agent_has_its_memory_and_cannot_write_into_the_record():
+    result = execute(run_of(toy("Recurrent", scribble={}))).result
+    assert (result.error, result.violations, len(result.evaluation)) == (None, 0, 2)
+    assert result.run.entrant.settings == {"scribble": {}}
+
+
+COSTLY_ACTIONS = """
+import gymnasium as gym
+from tests.plants import cart_problem, toy
+
+class Silent(gym.Wrapper):
+    def step(self, action):
+        return *self.env.step(action)[:4], {}
+
+def make_env(render_mode=None):
+    return Silent(toy())
+
+def make_problem():
+    return cart_problem(cost=lambda x, u, goal: (x[0] - goal[0]) ** 2 + 2 * u[0] ** 2)
+"""
+
+
+@pytest.mark.parametrize("filter", [None, {}])
+def test_a_cost_of_the_action_is_scored_on_the_one_applied(tmp_path, filter):
+    (tmp_path / "costly.py").write_text(COSTLY_ACTIONS)
+    task = read_task(tmp_path / "costly.py")
+    entrant = toy("Toppler", budget=Budget(episodes=1), filter=filter)
+    result = execute(run_of(entrant, task=task, evaluation_episodes=0)).result
+
+    env, actions = task.make_env(), np.array(result.clips[0].actions)
+    env.reset()
+    positions = np.array([env.step(action)[0][0] for action in actions])
+    assert (actions == 1).all() == (filter is None)
+    assert result.training[0].cost == pytest.approx(np.sum((positions - 0.8) ** 2) + 2 * np.sum(actions**2))

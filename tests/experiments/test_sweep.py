@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 import dask
@@ -16,8 +15,9 @@ from distributed import LocalCluster
 from safe_rl_gym.experiments import workers
 from safe_rl_gym.experiments.inputs import InputError
 from safe_rl_gym.experiments.results import read_result
-from safe_rl_gym.experiments.sweep import new_folder, plan, run_folder
-from tests.experiments.samples import CART_POLE, command, run_of, toy, toy_file, without_timing
+from safe_rl_gym.experiments.runner import execute
+from safe_rl_gym.experiments.sweep import new_folder, plan, reserving, run_folder, store
+from tests.experiments.samples import CART_POLE, command, run_of, toy, toy_file, wait_until, without_timing
 
 
 @pytest.fixture(autouse=True)
@@ -90,13 +90,6 @@ def test_other_settings_never_replace_a_result_unasked(tmp_path):
     assert len(read_result(path).training) == 1
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def has_ended(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
@@ -119,6 +112,8 @@ def test_a_stopped_sweep_keeps_its_runs_leaves_no_worker_and_resumes(tmp_path, h
     ) as process:
         try:
             wait_until(lambda: marker.exists() and marker.read_text())
+            rival = command(*train, "--episodes", 1, "--overwrite")
+            assert (rival.exit_code, "another command is training" in rival.stderr) == (2, True)
             if how == "ctrl-c":
                 os.killpg(process.pid, signal.SIGINT)
             else:
@@ -137,6 +132,37 @@ def test_a_stopped_sweep_keeps_its_runs_leaves_no_worker_and_resumes(tmp_path, h
     assert command(*train).exit_code == 0
     assert len(records(tmp_path / "out")) == 2
     assert first.stat().st_mtime_ns == written
+
+
+def test_sweeps_may_share_a_folder_but_not_an_entrant(tmp_path):
+    first, second = run_of(toy("Balancer")), run_of(toy("Toppler"))
+    with reserving(tmp_path, [second]):
+        with pytest.raises(InputError, match="another command"), reserving(tmp_path, [first, second]):
+            pass
+        with reserving(tmp_path, [first]):
+            pass
+
+
+def test_a_sweep_ends_on_a_machine_without_pgrep(tmp_path):
+    toy_file(tmp_path / "mine.toml", "Toppler")
+    train = [sys.executable, "-m", "safe_rl_gym", "train", "--agent", "mine.toml"]
+    ended = subprocess.run(train, env=os.environ | {"PATH": ""}, capture_output=True, text=True, timeout=120)
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses POSIX modes")
+def test_a_replaced_result_keeps_its_mode_and_never_vouches_for_half_a_run(tmp_path):
+    outcome = execute(run_of(toy("Balancer")))
+    store(tmp_path, outcome)
+    (path,) = tmp_path.rglob("result.json")
+    path.chmod(0o600)
+    store(tmp_path, outcome)
+    assert (path.stat().st_mode & 0o777, read_result(path).error) == (0o600, None)
+
+    outcome.files["agent/below a file"] = b""
+    with pytest.raises(OSError):
+        store(tmp_path, outcome)
+    assert "stopped while saving" in read_result(path).error
 
 
 def test_default_folders_never_collide():

@@ -29,6 +29,31 @@ class Balancer:
         return cls(env, 0, float(Path(path).read_text()))
 
 
+class Recurrent(Balancer):
+    """Topples the pole unless it is given back its count of steps, and told of each start."""
+
+    def __init__(self, env, seed, scribble):
+        super().__init__(env, seed)
+        scribble["unwritable"] = object()
+
+    def reset(self):
+        self.steps = 0
+
+    def predict(self, observation, state=None, episode_start=None):
+        remembers = (state or 0) == self.steps and np.array_equal(episode_start, [self.steps == 0])
+        self.steps += 1
+        return super().predict(observation)[0] if remembers else np.ones(1, np.float32), self.steps
+
+
+class Noise:
+    def __init__(self, env, seed):
+        self.actions = env.action_space
+        self.actions.seed(seed)
+
+    def predict(self, observation):
+        return self.actions.sample(), None
+
+
 class Toppler:
     def __init__(self, env, seed):
         pass
