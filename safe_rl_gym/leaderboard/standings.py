@@ -16,7 +16,7 @@ from safe_rl_gym.leaderboard.statistics import (
     failure_bound,
     mean,
     mean_cost,
-    steps_to_reach,
+    steps_to_keep,
     total,
 )
 
@@ -114,7 +114,7 @@ def _standing(agent: str, results: Sequence[Result], target_cost: float | None) 
     costs = [cost for result in results if (cost := mean_cost(result.evaluation)) is not None]
     cost_low, cost_high = bootstrap_interval(costs)
     target = -math.inf if target_cost is None else target_cost
-    steps_to_target = [steps_to_reach(result.training, target) for result in results]
+    steps_to_target = [steps_to_keep(result.training, result.evaluation, target) for result in results]
     median_steps = float(np.median(steps_to_target))
     step_ms = [each / 1000 for result in results for each in result.timing.step_microseconds]
     return Standing(

@@ -9,6 +9,8 @@ from scipy import stats
 from safe_rl_gym.experiments.results import Episode
 
 CONFIDENCE = 0.95
+KEPT_EPISODES = 5  # the fewest that show a cost to be kept
+EPISODES_PER_MISS = 10  # an agent that explores has a bad episode now and then
 
 
 def failure_bound(failures: int, trials: int) -> float | None:
@@ -39,13 +41,27 @@ def mean_cost(episodes: Iterable[Episode]) -> float | None:
     return mean(episode.cost for episode in episodes if episode.succeeded)
 
 
-def steps_to_reach(episodes: Iterable[Episode], cost: float) -> float:
-    """The steps taken by the end of the first whole, safe episode that cost no more; infinite if none did."""
-    steps = 0
-    for episode in episodes:
-        steps += episode.steps
-        if episode.succeeded and episode.cost <= cost:
-            return steps
+def steps_to_keep(training: Sequence[Episode], evaluation: Sequence[Episode], cost: float) -> float:
+    """The training steps by the end of the first episode from which `cost` is kept; infinite if it never is.
+
+    An episode misses unless it is whole, safe and costs no more. Counting from the first through training and
+    evaluation, at no point may more than one in ten have missed, nor more than one of the last ten, and there
+    must be five or more. If the count starts with the evaluation, all the training steps were needed.
+    """
+    all_steps = total(training, "steps")
+    if training and not training[-1].finished and not training[-1].violations:
+        training = training[:-1]  # the budget cut it short, which says nothing of the agent
+    ends = [*np.cumsum([episode.steps for episode in training]), all_steps]
+    missed = np.array([not (each.succeeded and each.cost <= cost) for each in [*training, *evaluation]])
+
+    # The balance rises by 1 with a hit and falls by 9 with a miss. It must never drop below where it began.
+    balance = np.cumsum([0, *(1 - EPISODES_PER_MISS * missed)])
+    lowest_from = np.minimum.accumulate(balance[::-1])[::-1]
+    for first, steps in enumerate(ends):
+        stretch = missed[first:]
+        is_kept = lowest_from[first] == balance[first] and stretch[-EPISODES_PER_MISS:].sum() <= 1
+        if is_kept and len(stretch) >= KEPT_EPISODES:
+            return float(steps)
     return math.inf
 
 

@@ -68,7 +68,10 @@ def ranking(board: Board) -> Table:
     )
     if board.target_cost is not None:
         columns[f"Steps to cost {board.target_cost:.4g}"] = _steps_to_target
-        note += " Steps to a cost is the median over seeds, up to the first safe training episode that cheap."
+        note += (
+            " Steps to a cost is the median over seeds, up to the episode from which nine in ten are safe and "
+            "that cheap, through to the end of evaluation."
+        )
     return _table("Ranking", columns, board.standings, note)
 
 

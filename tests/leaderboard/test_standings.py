@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from safe_rl_gym.experiments.entrants import Budget
 from safe_rl_gym.experiments.results import Episode, Timing
+from safe_rl_gym.experiments.runner import execute
 from safe_rl_gym.experiments.tasks import Task
 from safe_rl_gym.leaderboard.merge import without_repeats
 from safe_rl_gym.leaderboard.standings import rank
 from safe_rl_gym.leaderboard.statistics import bootstrap_interval, failure_bound
-from tests.experiments.samples import CART_POLE, failed, result_of, safe
+from tests.experiments.samples import CART_POLE, failed, result_of, run_of, safe, toy
 
 
 def only_standing(*results, target_cost=None):
@@ -49,16 +51,56 @@ def test_crashing_early_does_not_look_cheap():
     training = [failed(1), cut_short, safe(40), safe(34), safe(50)]
     standing = only_standing(result_of("a", training=training, evaluation=[failed(1), safe(30), safe(40)]))
     assert standing.cost == 35
-    assert standing.steps_to_target == 5 + 10 + 50 + 50  # the default target is 35 here
+    kept = only_standing(result_of("a", training=training[:-1], evaluation=[safe(35)] * 4))
+    assert kept.steps_to_target == 5 + 10 + 50 + 50  # the default target is 35 here
     assert (standing.training_violations, standing.evaluation_violations) == (1, 1)
     assert (standing.failed_episodes, standing.episodes, standing.failed_seeds) == (2, 7, 1)
 
 
 def test_seeds_that_never_reach_the_target_count_against_the_median():
-    results = [result_of("a", seed, training=[safe(cost)]) for seed, cost in enumerate([30, 90, 90])]
+    results = [result_of("a", seed, training=[safe(cost)] * 5) for seed, cost in enumerate([30, 90, 90])]
     standing = only_standing(*results)
     assert (standing.steps_to_target, standing.seeds_reaching_target) == (None, 1)
     assert only_standing(*results, target_cost=95).steps_to_target == 50
+
+
+EPISODES = {"+": safe(30), "-": safe(90), "x": failed(), "/": Episode(steps=50, cost=1, finished=False)}
+
+
+@pytest.mark.parametrize(
+    ("training", "evaluation", "episodes_needed"),
+    [
+        ("--+++", "++", 3),
+        ("-+++++", "", 2),
+        ("-+--+", "+++++", 5),  # an early stroke of luck
+        ("-+-" + "+" * 100, "+++++", 4),  # which a long good run does not excuse
+        ("-" + "+" * 9 + "-" + "+" * 9, "+++++", 2),  # one in ten may miss
+        ("----+", "", None),  # a lucky last episode
+        ("----+", "-----", None),
+        ("----", "+", None),
+        ("+" * 100, "+++--", None),  # learnt, then lost
+        ("+" * 100, "+++xx", None),
+        ("----", "+++++", 4),  # it explores until the end
+        ("+++++/", "", 1),  # the budget ends an episode
+        ("+/+/+", "++++", 5),  # the agent abandons them
+        ("", "", None),
+    ],
+)
+def test_only_a_cost_that_is_kept_counts(training, evaluation, episodes_needed):
+    training, evaluation = ([EPISODES[mark] for mark in marks] for marks in (training, evaluation))
+    standing = only_standing(result_of("a", training=training, evaluation=evaluation))
+    assert standing.steps_to_target == (episodes_needed and 50 * episodes_needed)
+
+
+def test_noise_through_the_filter_keeps_no_cost_that_it_meets_by_luck():
+    entrant = toy("Noise", budget=Budget(episodes=12), filter={})
+    result = execute(run_of(entrant, evaluation_episodes=5)).result
+    luckiest = min(range(12), key=lambda index: result.training[index].cost)
+    target = result.training[luckiest].cost
+    assert result.violations == 0
+    ends_in_luck = result.model_copy(update={"training": result.training[: luckiest + 1], "evaluation": []})
+    for record in (result, ends_in_luck):
+        assert only_standing(record, target_cost=target).seeds_reaching_target == 0
 
 
 def test_rates_and_times():
