@@ -2,6 +2,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,9 +17,10 @@ def python_blocks(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
 def test_a_pages_code_runs_without_a_mismatch(page, tmp_path):
-    for folder in ("agents", "envs"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
     code = "\n".join(python_blocks(page))
+    if page.name != "leaderboard.md":  # its example is for any folder
+        for folder in ("agents", "envs"):
+            shutil.copytree(ROOT / folder, tmp_path / folder)
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "ModelMismatchWarning" not in result.stderr
@@ -30,6 +32,27 @@ def test_the_own_plant_example_is_short_and_reaches_its_goal():
     assert len(example.splitlines()) <= 20
     assert names["state"] == pytest.approx([0.9, 0], abs=0.01)
     assert names["agent"].last_decision.status == "certified"
+
+
+def test_the_stable_baselines3_recipes_give_one_return(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = {}
+    for block in python_blocks(ROOT / "docs" / "stable-baselines3.md")[:3]:
+        exec(block, page)
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    single = DummyVecEnv([lambda: page["Monitor"](page["env"])])
+    vector = page["make_vec_env"](
+        "safe_rl_gym:ConstrainedCartPole-v0", wrapper_class=partial(page["SafetyFilter"].load, "filter.npz")
+    )
+    vector.envs[0].learning = False
+    returns, corrections = [], []
+    for envs in (single, vector):
+        envs.seed(0)
+        note = {"callback": lambda step, _: corrections.append(step["info"]["intervened"])}
+        returns.append(page["evaluate_policy"](page["model"], envs, n_eval_episodes=1, **note)[0])
+    assert any(corrections)
+    assert returns[0] == pytest.approx(returns[1])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
