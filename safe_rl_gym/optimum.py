@@ -54,11 +54,11 @@ def solve_reference_costs(
     IPOPT starts from standing still and finds a local optimum.
 
     Args:
-        step: Maps CasADi vectors x and u to the next state, as a list or a CasADi vector.
+        step: Maps the vectors x and u to the next state. It is traced, like a problem's equations.
         start: The first state, shape (states,).
         state_limits: The lowest and the highest state, each of shape (states,). They may be infinite.
         action_limits: The lowest and the highest action, each of shape (actions,).
-        stage_cost: Maps a CasADi state vector to a scalar.
+        stage_cost: Maps a state to a scalar, and is traced too.
         steps: The episode's length.
 
     Raises:
@@ -70,8 +70,9 @@ def solve_reference_costs(
     low, high = (np.hstack(pair) for pair in zip(action_limits, state_limits, strict=True))
     action_size = np.size(action_limits[0])
     x, u = casadi.SX.sym("x", start.size), casadi.SX.sym("u", action_size)
-    advance = casadi.Function("advance", [x, u], [trace(step, "step", x, u)])
-    cost = casadi.Function("cost", [x], [trace(stage_cost, "stage_cost", x)])
+    following = trace(step, "step", x, u, limits=[state_limits, action_limits])
+    advance = casadi.Function("advance", [x, u], [following])
+    cost = casadi.Function("cost", [x], [trace(stage_cost, "stage_cost", x, limits=[state_limits])])
 
     # One column per step: its action, then the state that it leads to.
     stages = casadi.MX.sym("stages", action_size + start.size, steps)

@@ -168,9 +168,6 @@ def declare(
 
     x, u, p = ca.SX.sym("x", n), ca.SX.sym("u", m), ca.SX.sym("p", len(uncertain))
     values = {name: p[uncertain.index(name)] if name in uncertain else ranges[name][0] for name in ranges}
-    result = trace(function, "the model", x, u, values)
-    if result.numel() != n:
-        raise ProblemError(f"the model returns {result.numel()} values, but state_limits has {n} states")
 
     def amounts(key: str, size: int) -> Array | None:
         return _amounts(options.get(key), size, key)
@@ -189,6 +186,11 @@ def declare(
         or (np.maximum(operating_low, state_low) >= np.minimum(operating_high, state_high)).any()
     ):
         raise ProblemError(f"operating_range must cover {n} states, and overlap state_limits on each")
+    states = np.maximum(operating_low, state_low), np.minimum(operating_high, state_high)
+    actions = action_low, action_high
+    result = trace(function, "the model", x, u, values, limits=[states, actions, ranges])
+    if result.numel() != n:
+        raise ProblemError(f"the model returns {result.numel()} values, but state_limits has {n} states")
     names = tuple(map(str, options.get("state_names") or [f"x[{i}]" for i in range(n)]))
     if len(names) != n:
         raise ProblemError(f"state_names must have {n} entries, got {len(names)}")
@@ -223,8 +225,8 @@ def declare(
         measurement_key=options.get("measurement_key"),
         state_weights=amounts("state_weights", n),
         action_weights=amounts("action_weights", m),
-        cost=_cost(options.get("cost"), x, u),
-        saturating_residual=_residual(options.get("saturating_residual"), x),
+        cost=_cost(options.get("cost"), x, u, states, actions),
+        saturating_residual=_residual(options.get("saturating_residual"), x, states),
         backup_gain=_gain(options.get("backup_gain"), m, n),
         state_from_observation=options.get("state_from_observation"),
         state_names=names,
@@ -283,17 +285,19 @@ def _gain(value: ArrayLike | None, m: int, n: int) -> Array | None:
     return gain
 
 
-def _cost(cost: Callable[..., Any] | None, x: ca.SX, u: ca.SX) -> ca.Function | None:
+def _cost(
+    cost: Callable[..., Any] | None, x: ca.SX, u: ca.SX, states: Limits, actions: Limits
+) -> ca.Function | None:
     if cost is None:
         return None
     goal = ca.SX.sym("goal", x.numel())
-    value = trace(cost, "cost(x, u, goal)", x, u, goal)
+    value = trace(cost, "cost(x, u, goal)", x, u, goal, limits=[states, actions, states])
     if value.numel() != 1:
         raise ProblemError(f"cost(x, u, goal) must return one number, got {value.numel()}")
     return ca.Function("cost", [x, u, goal], [value])
 
 
-def _residual(residual: Callable[..., Any] | None, x: ca.SX) -> ca.Function | None:
+def _residual(residual: Callable[..., Any] | None, x: ca.SX, states: Limits) -> ca.Function | None:
     if residual is None:
         return None
-    return ca.Function("residual", [x], [trace(residual, "saturating_residual(x)", x)])
+    return ca.Function("residual", [x], [trace(residual, "saturating_residual(x)", x, limits=[states])])
