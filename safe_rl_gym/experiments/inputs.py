@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import json
+import re
 import sys
 import tomllib
 import traceback
@@ -62,11 +63,18 @@ def read_toml(path: Path, model: type[RecordType]) -> RecordType:
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from error
+        raise InputError(f"{path}: not valid TOML: {error}{_quoted_line(text, error)}") from error
     try:
         return model.model_validate(table)
     except ValidationError as error:
         raise InputError(f"{path}: {explain(error, model.model_fields)}") from error
+
+
+def _quoted_line(text: str, error: Exception) -> str:
+    """The line that tomllib blames, spelt out: a no-break space or a curly quote looks right in an editor."""
+    found = re.search(r"at line (\d+),", str(error))
+    line = text.split("\n")[int(found[1]) - 1] if found else ""
+    return f": {line[:100]!a}" if line else ""
 
 
 def explain(error: ValidationError, keys: Iterable[str]) -> str:

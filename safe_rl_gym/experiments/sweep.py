@@ -1,6 +1,7 @@
 """A folder of runs: which are still to do, and where each one's files go."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -99,7 +100,12 @@ def store(out: Path, outcome: Outcome) -> None:
 
 
 def _folder_name(name: str) -> str:
-    return re.sub(r"[^\w.+-]+", "_", name)[:60].strip(".") or "_"  # at 4 bytes each, under the usual 255
+    folder = re.sub(r"[^\w.+-]+", "_", name)[:60].strip(".") or "_"  # at 4 bytes each, under the usual 255
+    try:
+        os.fsencode(folder)
+    except UnicodeEncodeError as error:
+        raise InputError(f"this locale cannot name a folder {folder!r}; set PYTHONUTF8=1") from error
+    return folder
 
 
 def _refuse_shared_folders(kind: str, names: Iterable[str]) -> None:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.1
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 30  # a scheduler that is silent for longer counts as lost
+FETCH_SECONDS = 120  # likewise while it sends an outcome, which may hold a large agent
 RESTART_SECONDS = 3  # a worker that is back by then is not worth a message
 ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
@@ -215,7 +216,7 @@ class _Cluster:
         from distributed import KilledWorker
 
         if future.status != "error":
-            return future.result()
+            return future.result(timeout=FETCH_SECONDS)
         error = future.exception()
         is_death = isinstance(error, KilledWorker)
         return lost(run, WORKER_DIED if is_death else f"the cluster failed: {describe(error)}")

@@ -95,6 +95,7 @@ def test_files_as_people_type_them_load_like_clean_ones(typed):
         ('factory = "math:pi"\nsteps = 1', "must be a function or a class"),
         ('factory = "math:absent"\nsteps = 1', "cannot load the factory"),
         ("", "give either base"),
+        ('base =\u00a0"ppo"', r"not valid TOML.*base =\\xa0"),
         ("base = ppo", "not valid TOML.*line 1"),
         ('base = "ppo"'.encode("utf-16"), "save it as UTF-8"),
         pytest.param("#" * 1_000_001, "larger than the limit", id="huge"),

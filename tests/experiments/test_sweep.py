@@ -165,6 +165,15 @@ def test_a_replaced_result_keeps_its_mode_and_never_vouches_for_half_a_run(tmp_p
     assert "stopped while saving" in read_result(path).error
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names are always Unicode")
+def test_a_name_that_the_locale_cannot_spell_gets_a_message(tmp_path):
+    toy_file(tmp_path / "mine.toml", "Toppler", 'name = "Zo\\u00eb"')
+    train = [sys.executable, "-m", "safe_rl_gym", "train", "--agent", "mine.toml"]
+    variables = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    ended = subprocess.run(train, env=variables, capture_output=True, text=True)
+    assert (ended.returncode, "set PYTHONUTF8=1" in ended.stderr) == (2, True)
+
+
 def test_default_folders_never_collide():
     assert len({new_folder() for _ in range(3)}) == 3
 
