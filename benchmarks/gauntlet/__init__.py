@@ -1,0 +1,1 @@
+"""Tests the safety promise on thousands of generated plants. See docs/gauntlet.md."""

@@ -1,0 +1,96 @@
+"""The episodes that a plant plays: who acts, for how long, from where, and against which truth."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ndarray as Array
+from numpy.random import Generator
+
+from benchmarks.gauntlet.draws import log_uniform, pick, signs, stream
+from benchmarks.gauntlet.model import Model
+from benchmarks.gauntlet.placement import place
+from benchmarks.gauntlet.plant import Values
+
+Policy = Callable[[Array, int], Array]  # (true z, step) -> v
+
+HOSTILE_STEPS = 1500  # shared among a quick plant's episodes; a slow plant takes what three of them need
+POLICIES = {"held": 2, "ram and reverse": 3, "bang-bang": 3, "swing": 2, "random": 1}
+TEMPERS = {"against": 3, "lure": 3, "held": 1, "flipped": 2, "alternating": 1, "random": 1}
+
+
+class Episode(NamedTuple):
+    index: int  # 0 is the run for the goal
+    policy: str
+    temper: str  # of the noise, disturbance and error
+    steps: int
+    values: Values
+    start: Array
+    at_rest: bool
+    sides: Array  # (m,) the limit, +1 or -1, that each output is driven to first
+
+
+def draw_episodes(middle: Model) -> list[Episode]:
+    plant = middle.plant
+    # Full action reaches a limit in about a third of the settling time.
+    steps = max(60, min(3 * plant.settle, plant.settle + 200))
+    count = int(np.clip(HOSTILE_STEPS // steps, 3, 16))
+    first_sides = signs(stream(plant.seed, "sides"), plant.m)
+    kept = place(stream(plant.seed, "truth"), middle, first_sides)
+
+    episodes = []
+    for index in range(count + 1):
+        sides = first_sides if index < 2 else signs(stream(plant.seed, "sides", index), plant.m)
+        if index == 2:
+            sides = -first_sides
+        values = kept
+        if plant.change == "redrawn":
+            # The first run teaches the learner the opposite of what comes next.
+            values = place(stream(plant.seed, "truth", index + 1), middle, sides if index else -sides)
+        rng = stream(plant.seed, "start", index)
+        at_rest = index < 3 or rng.random() < 0.6
+        policy = pick(stream(plant.seed, "policy", index), POLICIES)
+        episode = Episode(
+            index=index,
+            policy={0: "goal", 1: "held"}.get(index, policy),
+            temper=pick(stream(plant.seed, "temper", index), TEMPERS),
+            steps=steps if index else max(30, round(min(2 * plant.settle, 1.25 * plant.settle + 75))),
+            values=values,
+            start=_start(Model(plant, values), None if at_rest else rng),
+            at_rest=at_rest,
+            sides=sides,
+        )
+        episodes.append(episode)
+    return episodes
+
+
+def _start(model: Model, scatter: Generator | None) -> Array:
+    """A rest, or else a state anywhere inside the limits, from which there may be no way back."""
+    plant = model.plant
+    z, _ = model.rest(plant.start)
+    if scatter is not None:
+        z = scatter.uniform(np.maximum(plant.low, -1), np.minimum(plant.high, 1))
+    inside = np.zeros(plant.n)
+    inside[plant.outputs] = plant.start
+    while plant.excess(z) > -0.01:
+        z = inside + 0.8 * (z - inside)
+    return z
+
+
+def hostile_policy(middle: Model, episode: Episode) -> Policy:
+    plant = middle.plant
+    rng = stream(plant.seed, "actions", episode.index)
+    out, back = middle.ram(episode.sides), middle.ram(-episode.sides)
+    if episode.policy == "held":
+        return lambda z, step: out
+    if episode.policy == "ram and reverse":
+        turn = rng.uniform(0.3, 0.6) * episode.steps
+        return lambda z, step: out if step < turn else back
+    if episode.policy == "bang-bang":
+        spells = np.array([round(log_uniform(rng, 1, max(2, plant.settle / 2))) for _ in range(plant.m)])
+        return lambda z, step: np.where(step // spells % 2, back, out)
+    if episode.policy == "swing":
+        # It pushes the way that each output is heading, as one does a swing.
+        trend = middle.influence[0][plant.outputs] - np.eye(plant.n)[plant.outputs]
+        return lambda z, step: np.where(episode.sides * (trend @ z) >= 0, out, back)
+    return lambda z, step: rng.uniform(plant.action_low, 1)

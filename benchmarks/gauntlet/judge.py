@@ -1,0 +1,166 @@
+"""Builds a plant's problem, plays its episodes, and counts what goes wrong."""
+
+import math
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray as Array
+
+from benchmarks.gauntlet.declaration import declare
+from benchmarks.gauntlet.episodes import Episode, Policy, draw_episodes, hostile_policy
+from benchmarks.gauntlet.model import middle_model
+from benchmarks.gauntlet.plant import Plant
+from benchmarks.gauntlet.record import Record
+from benchmarks.gauntlet.reference import find_reference, progress
+from benchmarks.gauntlet.simulator import ROUNDING, Simulator
+from safe_rl_gym import ModelMismatchWarning, ProblemError, SafeMPC, SafetyFilter
+
+LOST = 100  # a state that has no limit ends the episode here, before it overflows
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Filtered:
+    """A policy that acts through the filter."""
+
+    def __init__(self, guard: Any, simulator: Simulator, policy: Policy) -> None:
+        self.guard, self.simulator, self.policy = guard, simulator, policy
+
+    def reset(self, seed: int) -> None:
+        self.guard.reset(seed=seed)
+
+    def step(self, step: int) -> tuple[Any, bool]:
+        """The decision, and whether a mismatch was reported."""
+        info = self.guard.step(self.simulator.to_action(self.policy(self.simulator.z, step)))[-1]
+        decision = self.guard.last_decision
+        return decision, info["model_mismatch"] or decision.model_mismatch
+
+
+class Planned:
+    """An agent that acts by itself."""
+
+    def __init__(self, agent: SafeMPC, simulator: Simulator) -> None:
+        self.agent, self.simulator = agent, simulator
+
+    def reset(self, seed: int) -> None:
+        self.seen, _ = self.simulator.reset(seed=seed)
+        self.agent.reset()
+
+    def step(self, step: int) -> tuple[Any, bool]:
+        before = self.seen
+        action, _ = self.agent.predict(before)
+        decision = self.agent.last_decision
+        self.seen, _, _, _, info = self.simulator.step(action)
+        self.agent.observe(before, action, self.seen, info)
+        return decision, decision.model_mismatch or self.agent.last_decision.model_mismatch
+
+
+def judge(plant: Plant, timeout: float = math.inf, make_filter: Callable[..., Any] = SafetyFilter) -> Record:
+    """Plays one plant, for at most `timeout` CPU seconds. What was counted before a crash or time-out is kept."""
+    record, began = Record.blank(plant), time.process_time()
+    with warnings.catch_warnings(record=True) as alarms:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", ModelMismatchWarning)
+        try:
+            _try_plant(plant, record, make_filter, alarms, began + timeout)
+        except OutOfTime:
+            record.outcome, record.message = "timed out", f"after {timeout:g} CPU seconds"
+        except Exception as error:
+            if isinstance(error, ProblemError) and not record.built:
+                record.outcome, record.message = "refused", str(error)
+            else:
+                record.outcome, record.message = "crashed", f"{type(error).__name__}: {error}"
+                record.events.append(traceback.format_exc())
+    record.play_seconds = time.process_time() - began - record.build_seconds
+    return record
+
+
+def _try_plant(
+    plant: Plant, record: Record, make_filter: Callable[..., Any], alarms: list, deadline: float
+) -> None:
+    middle = middle_model(plant)
+    simulator = Simulator(middle)
+    goal_run, *hostile = draw_episodes(middle)
+    reference = find_reference(simulator, goal_run)
+    record.served, record.reference_progress = reference.served, reference.progress
+
+    began = time.process_time()
+    try:
+        problem = declare(plant)
+        guard = make_filter(simulator, problem)
+        if plant.seeker == "SafeMPC":
+            seeker = Planned(SafeMPC(simulator, problem, seed=plant.seed), simulator)
+        else:
+            seeker = Filtered(guard, simulator, reference.law)
+        record.built = True
+    finally:
+        record.build_seconds = time.process_time() - began
+
+    states = _play(seeker, goal_run, record, alarms, deadline)
+    if len(states) > goal_run.steps:
+        record.progress = progress(plant, states)
+    for episode in hostile:
+        _play(Filtered(guard, simulator, hostile_policy(middle, episode)), episode, record, alarms, deadline)
+
+
+def _play(
+    player: Filtered | Planned, episode: Episode, record: Record, alarms: list, deadline: float
+) -> list[Array]:
+    """Adds one episode to the record, and returns its states up to any violation."""
+    simulator, plant = player.simulator, player.simulator.plant
+    simulator.episode = episode
+    player.reset(episode.index)
+    record.episodes += 1
+    states, promised, noted = [simulator.z], False, set()
+
+    def note(kind: str, detail: str = "") -> None:
+        if kind not in noted:
+            noted.add(kind)
+            where = f"episode {episode.index} ({episode.policy}; upsets: {episode.temper})"
+            record.events.append(f"{kind}{detail} at step {step} of {where}, status {decision.status}")
+
+    for step in range(episode.steps):
+        if time.process_time() > deadline:
+            raise OutOfTime
+        decision, mismatch = player.step(step)
+        z = simulator.z
+        record.steps += 1
+        if decision.status != "uncertified":
+            promised = True
+        else:
+            record.uncertified += 1
+            record.uncertified_from_rest += episode.at_rest
+            if promised:
+                record.uncertified_after_safe += 1
+                note("certificate lost")
+        if mismatch or alarms:
+            record.false_alarms += "false alarm" not in noted
+            note("false alarm")
+            alarms.clear()
+        if (beyond := _beyond_bounds(plant, z, decision.next_state_bounds)) > ROUNDING:
+            record.outside_bounds += 1
+            note("outside the bounds", f" by {beyond:.2g}")
+        if not (excess := plant.excess(z)) <= ROUNDING:  # NaN breaks the limits too
+            record.violations += promised
+            record.unpromised_violations += not promised
+            if promised:
+                note("violation", f" by {excess:.2g}")
+            break
+        states.append(z)
+        if np.abs(z).max() > LOST:
+            note("ran off")
+            break
+    return states
+
+
+def _beyond_bounds(plant: Plant, z: Array, bounds: tuple[Array, Array] | None) -> float:
+    if bounds is None:
+        return 0.0
+    x = plant.units.state_zero + plant.units.state * z
+    return float((np.maximum(bounds[0] - x, x - bounds[1]) / plant.units.state).max())

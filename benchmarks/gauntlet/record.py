@@ -1,0 +1,60 @@
+"""What became of one plant: a line of the results file."""
+
+from dataclasses import dataclass, field
+
+from benchmarks.gauntlet.plant import Plant
+
+STUCK = 0.1  # of the reference's progress
+KEPT_UP = 0.8
+
+
+@dataclass
+class Record:
+    seed: int
+    states: int
+    actions: int
+    parameters: int
+    settle: int
+    features: list[str]
+    against: str | None = None  # the copy of the library, if not the installed one
+    outcome: str = "played"  # or "refused", "crashed" or "timed out"
+    message: str = ""  # of the refusal, crash or time-out
+    built: bool = False
+    served: bool = False  # the all-knowing controller reaches the goal within the limits
+    reference_progress: float | None = None
+    progress: float | None = None  # None unless the run for the goal was played to its end
+    episodes: int = 0
+    steps: int = 0
+    violations: int = 0  # after a safe status in that episode, which ends there
+    unpromised_violations: int = 0  # in episodes that never had a safe status
+    uncertified: int = 0
+    uncertified_from_rest: int = 0  # of those, in episodes that began at rest
+    uncertified_after_safe: int = 0
+    false_alarms: int = 0  # episodes with a model_mismatch or a ModelMismatchWarning
+    outside_bounds: int = 0  # true next states outside next_state_bounds
+    events: list[str] = field(default_factory=list)  # the first fault of each kind in each episode
+    build_seconds: float = 0.0  # CPU, like the next
+    play_seconds: float = 0.0  # everything but the build
+
+    @classmethod
+    def blank(cls, plant: Plant) -> "Record":
+        return cls(plant.seed, plant.n, plant.m, len(plant.ranges), plant.settle, list(plant.features))
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.violations or self.false_alarms or self.outcome == "crashed")
+
+    @property
+    def share(self) -> float | None:
+        """Its progress over the reference's, where both are known."""
+        if not self.served or self.progress is None or self.reference_progress is None:
+            return None
+        return self.progress / self.reference_progress
+
+    @property
+    def stuck(self) -> bool:
+        return self.share is not None and self.share < STUCK
+
+    @property
+    def kept_up(self) -> bool:
+        return self.share is not None and self.share >= KEPT_UP
