@@ -8,8 +8,12 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+from benchmarks.gauntlet.episodes import draw_episodes
 from benchmarks.gauntlet.generator import draw
+from benchmarks.gauntlet.model import middle_model
 from benchmarks.gauntlet.record import Record
+from benchmarks.gauntlet.reference import find_reference
+from benchmarks.gauntlet.simulator import Simulator
 
 PATIENCE = 3  # a build cannot be interrupted, so its process is ended after this many time-outs by the clock
 
@@ -57,7 +61,11 @@ class Worker:
             outcome, message = "timed out", f"ended after {self.patience:g} s, and its counts are lost"
         else:
             return None
-        record = Record.blank(draw(self.seed))
+        # Whether it can be served is still needed, or the plant would drop out of the share that keep up.
+        middle = middle_model(draw(self.seed))
+        reference = find_reference(Simulator(middle), draw_episodes(middle)[0])
+        record = Record.blank(middle.plant)
+        record.served, record.reference_progress = reference.served, reference.progress
         record.outcome, record.message = outcome, message
         return record
 
