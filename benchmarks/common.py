@@ -63,7 +63,7 @@ def play(
             timed(seconds["observe"], agent.observe, observation, action, following, info, terminated)
             counts.update(mismatch=agent.last_decision.model_mismatch)
         state = info.get("state", problem.to_state(following))
-        counts.update(cost=problem.task_cost(state), violations=problem.violates(state))
+        counts.update(cost=problem.task_cost(state, action), violations=problem.violates(state))
         observation, ended = following, terminated or truncated
     return counts, seconds
 
@@ -77,7 +77,7 @@ def timed(seconds: list[float], function: Callable, *arguments: Any, **keywords:
 
 def plausible_plant(problem: Problem, rng: np.random.Generator) -> dict[str, float]:
     """Keywords for a built-in environment, within the declared ranges, and half the time on their ends."""
-    values = problem.plant.dynamics.draw_parameters(1, rng)[0]
+    values = problem.declared.draw_parameters(1, rng)[0]
     return dict(zip(problem.declared.parameter_names, values.tolist(), strict=True))
 
 

@@ -71,13 +71,13 @@ def attack(env: gym.Env, problem: Problem, policy: str, steps: int, seed: int) -
             observation, _ = env.reset(seed=int(rng.integers(2**31)))
             act, alarmed = POLICIES[policy](problem, rng), False
             counts["episodes"] += 1
-        observation, _, terminated, truncated, info = env.step(
-            act(problem.to_state(observation)).astype(np.float32)
-        )
+        action = act(problem.to_state(observation)).astype(np.float32)
+        observation, _, terminated, truncated, info = env.step(action)
         state = info.get("state", problem.to_state(observation))
         violated = problem.violates(state)
         ended = terminated or truncated or violated
-        counts.update(steps=1, violations=violated, cost=problem.task_cost(state))
+        cost = problem.task_cost(state, info.get("applied_action", action))
+        counts.update(steps=1, violations=violated, cost=cost)
         if not isinstance(env, SafetyFilter):
             continue
         if info["model_mismatch"] or info["safety_status"] == "uncertified":

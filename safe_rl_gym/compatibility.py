@@ -11,6 +11,11 @@ from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.problem import Problem
 
 _MOVE_IT = "Put it outside the SafetyFilter, or leave it off the environment given to the agent"
+# Gymnasium's and Stable-Baselines3's. By name, as not every installation has them.
+_REPEATERS = {
+    *("RepeatAction", "MaxAndSkipObservation", "AtariPreprocessing"),
+    *("MaxAndSkipEnv", "StickyActionEnv"),
+}
 
 
 def resolve_problem(env: gym.Env | None, problem: Problem | None) -> Problem:
@@ -41,6 +46,7 @@ def resolve_problem(env: gym.Env | None, problem: Problem | None) -> Problem:
         _check_wrapper(wrapper, problem, describes_unwrapped=problem is own)
     _check_actions(env.action_space, problem)
     _check_observations(env.observation_space, problem)
+    _check_resolution(env.observation_space, problem)
     return problem
 
 
@@ -91,7 +97,7 @@ def _check_wrapper(wrapper: gym.Wrapper, problem: Problem, describes_unwrapped: 
     name, inner = type(wrapper).__name__, wrapper.env
     if isinstance(wrapper, gym.wrappers.Autoreset):
         raise ProblemError(f"the wrapper {name} resets inside step(), where a plan cannot see it. {_MOVE_IT}")
-    if isinstance(wrapper, gym.wrappers.MaxAndSkipObservation):
+    if _REPEATERS & {kind.__name__ for kind in type(wrapper).__mro__}:
         raise ProblemError(
             f"the wrapper {name} repeats an action that was certified for one step. {_MOVE_IT}"
         )
@@ -154,3 +160,16 @@ def _check_observations(space: gym.Space, problem: Problem) -> None:
     except ValueError as error:
         if "finite" not in str(error):  # the probe need not be a real observation; only its shape is right
             raise ProblemError(str(error)) from error
+
+
+def _check_resolution(space: gym.Space, problem: Problem) -> None:
+    """Rounding is allowed for up to a point. Beyond it, it is noise that the problem has to declare."""
+    declared = problem.declared
+    if space.dtype is None or space.dtype.kind != "f" or declared.state_from_observation is not None:
+        return
+    lost = np.finfo(space.dtype).eps / 2 * np.abs(problem.operating_range).max(axis=0)
+    for i in np.flatnonzero(lost > problem.plant.rounding + declared.sensor_noise):
+        raise ProblemError(
+            f"{space.dtype} observations round {declared.state_names[i]} by up to {lost[i]:.2g}, which is coarse for "
+            "its range: declare that as its sensor_noise, measure it from a nearer origin, or observe in float64"
+        )

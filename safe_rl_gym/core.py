@@ -3,18 +3,26 @@
 import math
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import DTypeLike
 
 from safe_rl_gym.control.actions import ActionFormat
-from safe_rl_gym.control.guard import Guard
+from safe_rl_gym.control.decision import PerformancePlan
+from safe_rl_gym.control.guard import Guard, GuardMemory
 from safe_rl_gym.control.settings import Settings
 from safe_rl_gym.learning.learner import Knowledge, Learner
 from safe_rl_gym.numerics.arrays import Array, as_vector
 from safe_rl_gym.problem import Problem
+
+
+class Memory(NamedTuple):
+    """One environment's plans, between two steps."""
+
+    guard: GuardMemory = GuardMemory()
+    performance: PerformancePlan | None = None
 
 
 class Core:
@@ -28,6 +36,7 @@ class Core:
             knowledge.model if knowledge else problem.error_model,
             settings.watch,
             settings.update == "episode",
+            settings.beta,
         )
         if knowledge:
             self.learner.restore(knowledge)

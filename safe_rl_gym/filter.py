@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any, Literal, Self, SupportsFloat
@@ -11,7 +12,6 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import ArrayLike
 
-from safe_rl_gym import storage
 from safe_rl_gym.compatibility import Witness, resolve_problem
 from safe_rl_gym.control.actions import Proposal
 from safe_rl_gym.control.chatter import Chatter
@@ -21,8 +21,10 @@ from safe_rl_gym.control.settings import make_settings
 from safe_rl_gym.core import Core, action_dtype
 from safe_rl_gym.numerics.arrays import Array, as_numbers
 from safe_rl_gym.problem import Problem
+from safe_rl_gym.storage import agent_file
 
 DEFAULT_PENALTY = 1.0
+_PLANNER_SETTINGS = ("cost", "performance_horizon")
 
 
 class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -60,15 +62,19 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         **settings: Any,
     ) -> None:
         checked = make_settings(preset, settings)
-        if not (isinstance(penalty, Real) and 0 <= penalty < math.inf):
-            raise ValueError(f"penalty must be a finite number from 0 up, got {penalty!r}")
+        for name in _PLANNER_SETTINGS:
+            if settings.get(name) is not None:
+                warnings.warn(
+                    f"{name} has no effect on a SafetyFilter, which plans for no task: it is a setting of SafeMPC",
+                    stacklevel=2,
+                )
+        self.penalty: float = _checked_penalty(penalty)
         self.problem = resolve_problem(env, problem)
         gym.utils.RecordConstructorArgs.__init__(
             self, problem=problem, penalty=penalty, preset=preset, **settings
         )
         gym.Wrapper.__init__(self, env)
         self.core: Core = Core(self.problem, checked, action_dtype(env))
-        self.penalty: float = float(penalty)
         self.learning: bool = True
         self.last_decision: Decision | None = None
         self._state: Array | None = None
@@ -86,7 +92,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     @property
     def advice(self) -> str | None:
-        """Which declaration to widen, while the plant fits none of the declared ones."""
+        """What to change in the declaration, while the promise is withdrawn."""
         return self.core.learner.advice
 
     def reset(
@@ -106,27 +112,30 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         proposed = as_numbers(action, "the action")
         if proposed.shape != self._half.shape:
             raise ValueError(f"the action must have shape {self._half.shape}, got {proposed.shape}")
-        wanted = core.as_sent.clipped(proposed)
+        wanted = core.as_sent(proposed)
         invalid = wanted.tolist() != proposed.tolist() and not core.as_sent.rounds_into_limits(proposed)
         if invalid and np.isnan(wanted).any():
             wanted = np.where(
                 np.isnan(wanted), core.guard.decide(state, None, self._memory, 0.0)[0].action, wanted
             )
         decision, self._memory = core.guard.decide(
-            state, Proposal(wanted, self._metric, None, self._chatter.detected), self._memory, core.deadline()
+            state,
+            Proposal(wanted, self._metric, None, self._chatter.detected(wanted)),
+            self._memory,
+            core.deadline(),
         )
         self.last_decision, applied = decision, decision.action
 
         self._state = None  # should the environment fail, its state is unknown
         observation, reward, terminated, truncated, info = self.env.step(applied.copy())
         self._state = following = self._read(observation, applied)
-        if not terminated:
-            z = np.concatenate((state, applied))
-            core.learner.observe(z, following, core.target(following, info), learn=self.learning)
+        learn = self.learning and not terminated  # the watch still sees a step that may hold a crash
+        target = core.target(following, info) if learn else following
+        core.learner.observe(np.concatenate((state, applied)), following, target, learn)
 
         info = info | {
             "proposed_action": proposed,
-            "applied_action": applied.astype(np.float64),
+            "applied_action": applied.copy(),
             "intervened": decision.intervened or invalid,
             "invalid_action": invalid,
             "safety_status": decision.status.value,
@@ -143,17 +152,24 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and the learned model to exactly `path`. `SafeMPC.load` opens it too."""
-        storage.save(path, self.core, {"kind": type(self).__name__, "penalty": self.penalty})
+        agent_file.save(path, self.core, {"kind": type(self).__name__, "penalty": self.penalty})
 
     @classmethod
     def load(
         cls, path: str | os.PathLike[str], env: gym.Env, problem: Problem | None = None, **settings: Any
     ) -> Self:
         """Wrap `env` with the model of a saved filter or agent. `settings` override the saved ones."""
-        saved = storage.Saved.read(path)
-        penalty = settings.pop("penalty", saved.header.get("penalty", DEFAULT_PENALTY))
-        core = saved.core(resolve_problem(env, problem), env, settings)
-        wrapper = cls(env, problem, penalty=penalty, **asdict(core.settings))
+        saved = agent_file.Saved.read(path)
+        with agent_file.reading(saved.path):
+            penalty = _checked_penalty(saved.header.get("penalty", DEFAULT_PENALTY))
+        penalty = settings.pop("penalty", penalty)
+        core = saved.restore(resolve_problem(env, problem), env, settings).core
+        used = {
+            name: value
+            for name, value in asdict(core.settings).items()
+            if name in settings or name not in _PLANNER_SETTINGS
+        }
+        wrapper = cls(env, problem, penalty=penalty, **used)
         wrapper.core = core
         return wrapper
 
@@ -164,3 +180,9 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         state = self.problem.to_state(observation, "the environment's observation")
         self._witness.check(observation, applied)
         return state
+
+
+def _checked_penalty(penalty: Any) -> float:
+    if not (isinstance(penalty, Real) and 0 <= float(penalty) < math.inf):
+        raise ValueError(f"penalty must be a finite number from 0 up, got {penalty!r}")
+    return float(penalty)

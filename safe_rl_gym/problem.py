@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.learning.prior import derive_error_model, prior_step
-from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector, frozen
+from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector, freeze
 from safe_rl_gym.plant.declaration import Declaration, Goal, Limits, Options, Parameters, declare
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.report import describe
@@ -43,10 +43,22 @@ class Problem:
         # The matrices are small, so threads only cost time, and would make the rounding depend on the machine.
         with threadpool_limits(1):
             self.plant = Plant(declared, self.goal, rng)
-            self.state_weights = frozen(self.weights_for(self.goal))
+            self.state_weights = self.weights_for(self.goal)
             self.backups, self.operating_range = derive_backups(self.plant, self.state_weights, rng)
             self.prior = prior_step(self.plant)
             self.error_model = derive_error_model(self.plant, self.prior, self.operating_range, rng)
+        freeze(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise AttributeError(
+                f"a Problem is shared by its agents, so its {name} cannot change: build another"
+            )
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        freeze(self)  # unpickled arrays are writable
 
     @classmethod
     def from_ode(

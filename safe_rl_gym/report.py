@@ -1,5 +1,7 @@
 """A problem's derivation in words."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from safe_rl_gym.learning.model import ErrorModel
@@ -8,7 +10,9 @@ from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.safe_set.backup import Backup
 
 
-def describe(plant: Plant, goal: Array, backups: list[Backup], operating: Array, model: ErrorModel) -> str:
+def describe(
+    plant: Plant, goal: Array, backups: Sequence[Backup], operating: Array, model: ErrorModel
+) -> str:
     declared, n = plant.declared, plant.n
     width = max(map(len, ["state", *declared.state_names]))
     table = [("state", "limits", "operating range", "goal", "model error", "floor")] + [
@@ -35,7 +39,7 @@ def describe(plant: Plant, goal: Array, backups: list[Backup], operating: Array,
     for number, backup in enumerate(backups, 1):
         lines += [
             f"Backup {number}, about state {_numbers(backup.anchor[:n])}: {len(backup.bounds)} facets, "
-            f"{backup.simulations:,} simulated runs from its boundary all safe",
+            f"{backup.simulations:,} simulated runs from its boundary all safe until they had settled",
             *(f"  gain of action {j}: {_numbers(row)}" for j, row in enumerate(backup.gain)),
         ]
     prior = "linear" if declared.linear_prior else "nonlinear"
@@ -44,14 +48,16 @@ def describe(plant: Plant, goal: Array, backups: list[Backup], operating: Array,
         f"Learner: a {prior} prior and {len(model.features.inducing_points)} inducing points",
         "",
         "The guarantee rests on these assumptions:",
-        "- The plant follows the equations, to within the model error at each step, with constant parameters.",
+        "- The plant follows the equations, to within the model error at each step, with parameters that "
+        + ("never change." if declared.one_plant else "change only at a reset."),
         *(f"  {name} in {_interval(low, high)}" for name, low, high in ranges),
         f"- Sensor noise stays within {_numbers(declared.sensor_noise)}, and the disturbance within "
         f"{_numbers(declared.disturbance)}.",
         "- Each episode starts where a plan can be certified, and each action is applied as given.",
         "- The learned error lies within beta standard deviations, plus the floor. This holds point by point,",
         "  not for all time at once.",
-        "The safe sets, floors and curvature bounds are checked by sampling, not proved.",
+        "The safe sets, floors and curvature bounds are checked by sampling and by a search for the worst",
+        "plant, not proved.",
         "The limits hold at the sampling instants.",
     ]
     return "\n".join(lines)

@@ -48,6 +48,7 @@ REFUSED = {
     "DelayObservation": lambda env: wrappers.DelayObservation(env, 1),
     "FrameStackObservation": lambda env: wrappers.FrameStackObservation(env, 2),
     "MaxAndSkipObservation": lambda env: wrappers.MaxAndSkipObservation(env, 2),
+    "RepeatAction": lambda env: wrappers.RepeatAction(env, 3),
     "Autoreset": wrappers.Autoreset,
 }
 

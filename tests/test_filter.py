@@ -22,6 +22,21 @@ def test_a_certifiable_action_passes_bit_for_bit(dtype):
         assert (info["safety_status"], reward) == ("certified", 1.0)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("action", [[0.1], np.array([1.0]), np.float32([0.1]), [np.nan], [7]])
+def test_the_applied_action_is_in_the_action_space(dtype, action):
+    env = SafetyFilter(toy(dtype=dtype))
+    for info in drive(env, lambda observation: action, 20):
+        assert info["applied_action"].dtype == dtype and env.action_space.contains(info["applied_action"])
+    assert env.unwrapped.received.tobytes() == info["applied_action"].tobytes()
+
+
+@pytest.mark.parametrize("setting", [{"cost": "saturating"}, {"performance_horizon": 30}])
+def test_a_setting_of_the_planner_is_said_to_have_no_effect(setting):
+    with pytest.warns(UserWarning, match=f"{next(iter(setting))} has no effect"):
+        SafetyFilter(toy(), **setting)
+
+
 def test_an_action_on_its_declared_limit_is_valid():
     env = SafetyFilter(toy(cart_problem(action_limits=([-0.7], [0.7]))))
     (info,) = drive(env, lambda observation: [0.7], 1)  # float32 rounds 0.7 down
@@ -85,7 +100,7 @@ def test_it_does_not_chatter_at_a_limit(name):
 @pytest.mark.parametrize("penalty", [0, 2])
 def test_the_penalty_is_on_the_squared_correction(penalty):
     infos = drive(SafetyFilter(toy(), penalty=penalty), full_ahead)
-    corrections = 1 - column(infos, "applied_action")[:, 0]
+    corrections = 1 - column(infos, "applied_action")[:, 0].astype(float)
     assert corrections.any()
     np.testing.assert_array_equal(column(infos, "intervened"), corrections != 0)
     np.testing.assert_array_equal(column(infos, "task_reward"), 1.0)

@@ -98,7 +98,7 @@ def at_speed():
     """A trained agent whose cart is under way, with its environment and state."""
     env = built_in()
     agent = SafeMPC(env, seed=0).learn(150)
-    run = episode(agent, env, steps=10)
+    run = episode(agent, env, steps=8)
     assert run.statuses[-1] == "certified" and run.states[-1, 1] > 1
     return agent, env, run.states[-1]
 
@@ -109,7 +109,7 @@ def test_the_fall_back_follows_the_plan_inside_its_tube_and_then_the_backup(brea
     break_solver()
     run = play(agent, env, state)
     left = len(plan.centres) - 1
-    assert left > 0 and run.statuses == ["previous_plan"] * left + ["backup"] * (40 - left)
+    assert left > 0 and run.statuses == ["previous_plan"] * left + ["backup"] * (42 - left)
     assert (np.abs(run.states[:left] - plan.centres[1:]) <= plan.extents[1:]).all()
     assert not run.violated and abs(run.states[-1, 1]) < state[1] / 4
 

@@ -27,6 +27,8 @@ from tests.plants import (
     toy,
 )
 
+FORMAT_1 = Path(__file__).with_name("agent_format_1.npz")
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -124,6 +126,7 @@ def test_a_model_moves_between_agent_and_filter(saved, path):
     agent, env = SafeMPC.load(saved, toy()), SafetyFilter.load(saved, toy(), beta=5)
     assert env.core.settings.beta == 5
     np.testing.assert_array_equal(belief(env), belief(agent))
+    env.unwrapped.parameters["mass"] = 0.9
     drive(env, full_ahead)
     env.save(path)
     np.testing.assert_array_equal(belief(SafeMPC.load(path, toy())), belief(env))
@@ -157,9 +160,11 @@ DAMAGE = {
     "half": (lambda data: data[: len(data) // 2], "truncated"),
     "last byte lost": (lambda data: data[:-1], "truncated"),
     "a pickle": (lambda data: pickle.dumps({}), "not a saved"),
-    "a pickle inside": (edited("learner.mean", lambda mean: mean.astype(object)), "damaged"),
-    "wrong shape": (edited("learner.mean", lambda mean: mean[:, :2]), "damaged"),
-    "NaN": (edited("learner.mean", lambda mean: mean * np.nan), "damaged"),
+    "a pickle inside": (edited("learner.common.mean", lambda mean: mean.astype(object)), "damaged"),
+    "wrong shape": (edited("learner.common.mean", lambda mean: mean[:, :2]), "damaged"),
+    "NaN": (edited("learner.common.mean", lambda mean: mean * np.nan), "damaged"),
+    "infinite counter": (edited("learner.samples", lambda count: np.inf), "damaged"),
+    "misshapen plan": (edited("0.guard.commitment.plan.gain", lambda gain: gain.T), "damaged"),
     "newer": (edited("header", lambda text: json.dumps(json.loads(str(text)) | {"version": 99})), "upgrade"),
 }
 
@@ -170,6 +175,46 @@ def test_a_bad_file_is_refused(saved, tmp_path, name):
     (tmp_path / "bad").write_bytes(damage(saved.read_bytes()))
     with pytest.raises(FileFormatError, match=cause):
         SafeMPC.load(tmp_path / "bad", toy())
+
+
+SPOILERS = {
+    "infinite": lambda array: np.full(array.shape, -np.inf),
+    "text": lambda array: np.full(array.shape, "x"),
+    "one more axis": lambda array: array[None],
+}
+
+
+@pytest.mark.parametrize("spoiler", SPOILERS)
+@pytest.mark.parametrize("version", ["this", "first"])
+def test_no_array_can_be_spoilt_unnoticed(saved, tmp_path, spoiler, version):
+    data = (saved if version == "this" else FORMAT_1).read_bytes()
+    arrays = np.load(io.BytesIO(data))
+    unused = ("learner.model.plausible_", "header")
+    for name in [name for name in arrays.files if arrays[name].size and not name.startswith(unused)]:
+        (tmp_path / "bad").write_bytes(edited(name, SPOILERS[spoiler])(data))
+        with pytest.raises(FileFormatError):
+            SafeMPC.load(tmp_path / "bad", problem=shared_cart_problem())
+            pytest.fail(f"{name} was accepted")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({key: value} for key in ("records", "version", "env_seed") for value in (np.inf, -1, "1")),
+        {"records": 10**30},
+        {"goal": [10**400, None]},
+        {"action_dtype": "int8"},
+        {"rng": {"bit_generator": "PCG64", "state": {"state": -1, "inc": 1}}},
+        {"settings": {"beta": 10**400}},
+        {"settings": []},
+    ],
+    ids=lambda change: str(change)[:30],
+)
+def test_an_impossible_header_is_refused(saved, tmp_path, change):
+    damage = edited("header", lambda text: json.dumps(json.loads(str(text)) | change))
+    (tmp_path / "bad").write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(FileFormatError):
+        SafeMPC.load(tmp_path / "bad", problem=shared_cart_problem())
 
 
 def test_a_missing_file_is_reported_as_such(path):
@@ -231,7 +276,7 @@ def test_a_copied_filter_is_independent_and_acts_the_same(copier):
 
 def test_a_file_of_format_1_opens_whole():
     """The numbers are those of the agent that wrote the file, 30 steps into an episode."""
-    agent = SafeMPC.load(Path(__file__).with_name("agent_format_1.npz"), problem=shared_cart_problem())
+    agent = SafeMPC.load(FORMAT_1, problem=shared_cart_problem())
     mean, std, _ = agent.core.learner.predict(np.array([0.1, 0.5, 0.7]))
     np.testing.assert_allclose(mean, [0.1595458540321533, 0.6909170676480475], rtol=1e-9)
     np.testing.assert_allclose(std, [3.884094023657841e-05, 0.0004052935520422352], rtol=1e-6)

@@ -4,28 +4,20 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safe_rl_gym import storage
 from safe_rl_gym.compatibility import Witness, resolve_problem
-from safe_rl_gym.control.decision import Decision, PerformancePlan
-from safe_rl_gym.control.guard import GuardMemory
+from safe_rl_gym.control.decision import Decision
 from safe_rl_gym.control.settings import Settings, make_settings
-from safe_rl_gym.core import Core, action_dtype
+from safe_rl_gym.core import Core, Memory, action_dtype
 from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector
 from safe_rl_gym.plant.declaration import Goal
 from safe_rl_gym.problem import Problem
-
-
-class Memory(NamedTuple):
-    """One environment's plans, between two steps."""
-
-    guard: GuardMemory = GuardMemory()
-    performance: PerformancePlan | None = None
+from safe_rl_gym.storage import agent_file
 
 
 class Agent(ABC):
@@ -51,8 +43,7 @@ class Agent(ABC):
         **settings: Any,
     ) -> None:
         checked = make_settings(preset, settings)
-        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
-            raise ValueError(f"seed must be None or a whole number from 0 up, got {seed!r}")
+        seed = _checked_seed(seed)
         self._start(env, Core(resolve_problem(env, problem), checked, action_dtype(env)), seed)
 
     def _start(self, env: gym.Env | None, core: Core, seed: int | None) -> None:
@@ -62,7 +53,8 @@ class Agent(ABC):
         self.goal = core.problem.goal
         self.last_decisions: tuple[Decision, ...] = ()
         self._memories: list[Memory] = []
-        self._env_seed = None if seed is None else int(seed)
+        self._unobserved: dict[int, Decision] = {}  # by environment
+        self._env_seed = seed
         self._rng = np.random.default_rng(seed)
 
     @abstractmethod
@@ -79,7 +71,7 @@ class Agent(ABC):
 
     @property
     def advice(self) -> str | None:
-        """Which declaration to widen, while the plant fits none of the declared ones."""
+        """What to change in the declaration, while the promise is withdrawn for any environment."""
         return self.core.learner.advice
 
     def set_goal(self, goal: Goal) -> None:
@@ -87,7 +79,7 @@ class Agent(ABC):
         self.goal = self.problem.declared.check_goal(goal)
 
     def reset(self) -> None:
-        """Start a new episode. Forgetting this is safe, as a plan is followed only from inside its tube."""
+        """Start a new episode. Forgetting this is safe, as a jump in the state has the same effect on safety."""
         self._memories = []
         self.core.learner.end_episode()
 
@@ -105,11 +97,20 @@ class Agent(ABC):
         """
         states, batched = self._states(observation, "the observation")
         own = state is None and episode_start is None
-        memories = self._memories if own else self._carried(state, episode_start, len(states))
+        starts = np.zeros(len(states), bool) if episode_start is None else np.ravel(episode_start)
+        memories = self._memories if own else self._carried(state, starts, len(states))
         if len(memories) != len(states):
             memories = [Memory()] * len(states)
-        decisions, memories = zip(*map(self._decide, states, memories), strict=True)
-        self.last_decisions = decisions
+        learner, results = self.core.learner, []
+        for index, (now, memory) in enumerate(zip(states, memories, strict=True)):
+            learner.select(index)
+            # Any other start is recognised by its jump, and may belong to an evaluation in mid-episode.
+            if starts[index] and learner.continues(learner.track, now):
+                learner.end_episode(index)
+            results.append(self._decide(now, memory))
+        learner.select(0)
+        decisions, memories = zip(*results, strict=True)
+        self.last_decisions, self._unobserved = decisions, dict(enumerate(decisions))
         if own:
             self._memories = list(memories)
         action = (
@@ -125,10 +126,10 @@ class Agent(ABC):
         info: Mapping[str, Any] | None = None,
         terminated: bool = False,
     ) -> None:
-        """Learn from one step of one environment. A step that terminated may hold a crash, and is left out.
+        """Watch one step of one environment, and learn from it unless it terminated, as it may hold a crash.
 
+        After a batch, call this for each environment, in any order: the observation tells which one it is.
         Above a `SafetyFilter`, the action that `info` says was applied is the one learned from.
-        If the problem names a measurement and `info` is omitted, that measurement's noise is simulated.
         """
         problem = self.problem
         action = action if info is None else info.get("applied_action", action)
@@ -136,14 +137,17 @@ class Agent(ABC):
             [problem.to_state(observation), as_vector(action, problem.n_actions, "the action")]
         )
         following = problem.to_state(next_observation, "the next observation")
-        if info is None:
+        target = following if info is None else self.core.target(following, info)
+        if info is None and problem.declared.simulate_measurement:
             target = following + problem.declared.measurement_noise * self._rng.standard_normal(
                 len(following)
             )
-        else:
-            target = self.core.target(following, info)
-        if not terminated:
-            self.core.learner.observe(z, following, target)
+        learner = self.core.learner
+        learner.select(self._environment_at(z))
+        try:
+            learner.observe(z, following, target, learn=not terminated)
+        finally:  # the warning may have been made an error
+            learner.select(0)
 
     def fit(self, observations: ArrayLike, actions: ArrayLike, next_observations: ArrayLike) -> Self:
         """Learn from logged steps, one per row. Steps at a limit, and lone wild ones, are left out."""
@@ -157,8 +161,9 @@ class Agent(ABC):
             )
         if not np.isfinite(applied).all():
             raise ValueError("actions must be finite")
+        self.core.learner.end_episode()
         for z, target in zip(np.hstack([states, applied.reshape(-1, m)]), following, strict=True):
-            self.core.learner.observe(z, target, target, noisy=True)
+            self.core.learner.observe(z, target, target, logged=True)
         self.core.learner.end_episode()
         return self
 
@@ -192,7 +197,7 @@ class Agent(ABC):
             "rng": self._rng.bit_generator.state,
             "env_seed": self._env_seed,
         }
-        storage.save(path, self.core, header, self._memories)
+        agent_file.save(path, self.core, header, self._memories)
 
     @classmethod
     def load(
@@ -203,16 +208,41 @@ class Agent(ABC):
         **settings: Any,
     ) -> Self:
         """Resume a saved agent, or take over a saved filter's model. `settings` override the saved ones."""
-        saved, agent = storage.Saved.read(path), cls.__new__(cls)
-        agent._start(env, saved.core(resolve_problem(env, problem), env, settings), seed=0)
+        saved, agent = agent_file.Saved.read(path), cls.__new__(cls)
+        core, memories = saved.restore(resolve_problem(env, problem), env, settings)
+        agent._start(env, core, seed=0)
         if "goal" in saved.header:
-            with storage.reading(saved.path):
+            with agent_file.reading(saved.path):
                 agent.set_goal(saved.header["goal"])
                 agent._rng.bit_generator.state = saved.header["rng"]
-                agent._env_seed = saved.header["env_seed"]
+                agent._env_seed = _checked_seed(saved.header["env_seed"])
         if saved.header.get("kind") == cls.__name__ and not settings:
-            agent._memories = saved.records(Memory)
+            agent._memories = memories
         return agent
+
+    def _environment_at(self, z: Array) -> int:
+        """Which environment took the step from z = [state, action]: the one whose decision is nearest."""
+        learner, state = self.core.learner, z[: self.problem.n_states]
+        if len(learner.tracks) == 1:
+            return 0
+        waiting = [
+            index for index, decision in self._unobserved.items() if decision.state.tolist() == state.tolist()
+        ]
+        if not waiting:
+            continuing = (
+                index for index, track in enumerate(learner.tracks) if learner.continues(track, state)
+            )
+            if (index := next(continuing, None)) is not None:
+                return index
+        scale = self.problem.plant.scale
+
+        def distance(index: int) -> float:
+            decision = self._unobserved[index]
+            return float((np.abs(np.concatenate((decision.state, decision.action)) - z) / scale).max())
+
+        index = min(waiting or self._unobserved, key=distance, default=0)
+        self._unobserved.pop(index, None)
+        return index
 
     def _states(self, observations: ArrayLike, name: str) -> tuple[list[Array], bool]:
         numbers = as_numbers(observations, name)
@@ -223,10 +253,7 @@ class Agent(ABC):
         ], True
 
     @staticmethod
-    def _carried(
-        state: Sequence[Memory] | None, episode_start: ArrayLike | None, count: int
-    ) -> Sequence[Memory]:
-        starts = np.zeros(count, bool) if episode_start is None else np.ravel(episode_start)
+    def _carried(state: Sequence[Memory] | None, starts: np.ndarray, count: int) -> Sequence[Memory]:
         if len(starts) != count:
             raise ValueError(f"episode_start has {len(starts)} entries for {count} observations")
         if state is None:
@@ -240,3 +267,9 @@ class Agent(ABC):
                 f"state must be None, or what predict returned for the same {count} environments"
             )
         return [Memory() if start else memory for start, memory in zip(starts, state, strict=True)]
+
+
+def _checked_seed(seed: Any) -> int | None:
+    if seed is not None and not (isinstance(seed, Integral) and int(seed) >= 0):
+        raise ValueError(f"seed must be None or a whole number from 0 up, got {seed!r}")
+    return None if seed is None else int(seed)

@@ -1,8 +1,8 @@
 """The paper's baseline without a safety trajectory."""
 
-from safe_rl_gym.agents.base import Memory
 from safe_rl_gym.agents.planning import PlanningAgent
 from safe_rl_gym.control.decision import Decision, Status
+from safe_rl_gym.core import Memory
 from safe_rl_gym.numerics.arrays import Array
 
 
@@ -19,6 +19,7 @@ class CautiousMPC(PlanningAgent):
             action, plan = core.guard.decide(state, None, memory.guard, 0.0)[0].action, None
         else:
             action, plan = proposal.action.astype(core.as_sent.dtype), proposal.performance
+        core.learner.track.promised = None
         return Decision(
             state, action, Status.UNCERTIFIED, False, core.learner.watch.mismatch, None, plan
         ), Memory(performance=plan)

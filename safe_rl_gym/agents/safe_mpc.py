@@ -1,8 +1,8 @@
 """SafeMPC, after Koller et al., "Learning-based Model Predictive Control for Safe Reinforcement Learning"."""
 
-from safe_rl_gym.agents.base import Memory
 from safe_rl_gym.agents.planning import PlanningAgent
 from safe_rl_gym.control.decision import Decision
+from safe_rl_gym.core import Memory
 from safe_rl_gym.numerics.arrays import Array
 
 

@@ -1,7 +1,8 @@
 """The baseline that is safe and does nothing."""
 
-from safe_rl_gym.agents.base import Agent, Memory
+from safe_rl_gym.agents.base import Agent
 from safe_rl_gym.control.decision import Decision
+from safe_rl_gym.core import Memory
 from safe_rl_gym.numerics.arrays import Array
 
 

@@ -11,7 +11,7 @@ from safe_rl_gym.numerics.arrays import Array
 
 
 class Proposal(NamedTuple):
-    """A wanted action within the limits, (m,).
+    """A wanted action as it would be sent, (m,).
 
     `metric` gives the matrix, (m, m) in half-ranges, in which to stay near it. Only a correction asks for it.
     """
@@ -31,10 +31,7 @@ class ActionFormat:
         self._low, self._high = self.limits
 
     def __call__(self, action: Array) -> Array:
-        return self.clipped(action).astype(self.dtype).astype(np.float64)
-
-    def clipped(self, action: Array) -> Array:
-        return np.minimum(np.maximum(action, self._low), self._high)
+        return np.minimum(np.maximum(action, self._low), self._high).astype(self.dtype).astype(np.float64)
 
     def rounds_into_limits(self, action: Array) -> bool:
         with np.errstate(over="ignore"):

@@ -82,7 +82,7 @@ class Certificate:
 
         inputs = self.rollout.share("points", "centres", "jacobians", "variances", "gain")
         inputs |= {
-            "widening": learner.watch.widening,
+            "widening": learner.widening,
             "setpoint": np.zeros(m + 1),
             "safe_set": np.zeros((n + m + 2, facets)),
         }

@@ -10,7 +10,7 @@ class Chatter:
     """A long horizon lets a plan put off its way back, so a plant pressed against a limit can rattle there.
 
     One step ahead there is no such freedom, and the backup's damping takes over. So once `detected`, the
-    search shortens its horizon, until the corrections end.
+    search shortens its horizon and stays near the backup, until the corrections end.
     """
 
     def __init__(self, half_ranges: Array) -> None:
@@ -22,12 +22,14 @@ class Chatter:
         self._swing: Array | None = None
         self._reversals = 0
 
-    @property
-    def detected(self) -> bool:
-        return self._reversals >= _REVERSALS
+    def detected(self, wanted: Array) -> bool:
+        """Whether corrections have swung, and about the same action is still wanted."""
+        if self._last is None or self._reversals < _REVERSALS:
+            return False
+        return bool((abs(wanted - self._last[0]) <= _SWING * self._half).all())
 
     def record_correction(self, wanted: Array, applied: Array) -> None:
-        if self._last is not None and not self.detected:
+        if self._last is not None and not self.detected(wanted):
             asked = (wanted - self._last[0]) / self._half
             swing = (applied - self._last[1]) / self._half
             if 4 * asked.dot(asked) > swing.dot(swing) + _SWING**2:

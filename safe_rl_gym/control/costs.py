@@ -171,4 +171,4 @@ def _terminal_value(problem: Problem, target: Array, stage: Array) -> Array:
 
 def _linearise(problem: Problem, z: Array) -> list[Array]:
     dynamics = problem.plant.dynamics
-    return np.hsplit(dynamics.linearise(z, dynamics.parameters[:1])[1][0], [problem.n_states])
+    return np.hsplit(dynamics.linearise(z, problem.plant.parameters[:1])[1][0], [problem.n_states])

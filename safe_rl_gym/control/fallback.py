@@ -1,5 +1,6 @@
 """What to do when no new plan is certified: the last plan, then the backup, then a best effort."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ def follow(learner: Learner, last: Commitment, state: Array) -> tuple[Array, Sta
     return plan.gain @ state + plan.offset, Status.BACKUP
 
 
-def engage(backups: list[Backup], state: Array, sensor_noise: Array) -> tuple[SafetyPlan, bool]:
+def engage(backups: Sequence[Backup], state: Array, sensor_noise: Array) -> tuple[SafetyPlan, bool]:
     """The backup whose safe set the state is deepest in, or nearest to, and whether it is inside."""
     choices = [(*backup.best_setpoint(state, sensor_noise), backup) for backup in backups]
     setpoint, excess, backup = min(choices, key=lambda choice: choice[1])

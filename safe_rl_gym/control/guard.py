@@ -1,5 +1,6 @@
 """One guarded step: certify the wanted action or the nearest one that can be, and otherwise fall back."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Guard:
     """Stands between every proposal and the plant. It keeps no state of its own between steps."""
 
     def __init__(
-        self, learner: Learner, backups: list[Backup], settings: Settings, as_sent: ActionFormat
+        self, learner: Learner, backups: Sequence[Backup], settings: Settings, as_sent: ActionFormat
     ) -> None:
         self._learner, self._as_sent, self._backups = learner, as_sent, backups
         self.search = Search(learner, backups, settings, as_sent)
@@ -35,8 +36,12 @@ class Guard:
     def decide(
         self, state: Array, proposal: Proposal | None, memory: GuardMemory, deadline: float
     ) -> tuple[Decision, GuardMemory]:
-        """`proposal` is None if whoever proposes has failed. `deadline` is on `time.perf_counter`'s clock."""
+        """For the learner's selected environment. `deadline` is on `time.perf_counter`'s clock.
+
+        `proposal` is None if whoever proposes has failed. Its action must be as it would be sent.
+        """
         state.setflags(write=False)  # the caller sees it, and the fall-back relies on it
+        self._learner.load_trusted(state)
         found = None if proposal is None else self.search(state, proposal, memory.warm_start, deadline)
         if found is None:
             action, status, commitment = self._fall_back(state, memory.commitment)
@@ -50,13 +55,14 @@ class Guard:
             memory = GuardMemory(Commitment(found.plan, 0, state, action), found.warm_start)
         watch = self._learner.watch
         # Every status rests on the safe set, and that was made for the declared plants only.
-        if watch.outside or self._learner.plant.declared.violates(state, is_reading=True):
+        if watch.withdrawn or self._learner.plant.declared.violates(state, is_reading=True):
             status = Status.UNCERTIFIED
+        self._learner.track.promised = (
+            None if status is Status.UNCERTIFIED else np.concatenate((state, action))
+        )
 
-        values, sent = action.tolist(), action.astype(self._as_sent.dtype)
-        if sent.tolist() != values:  # a caller's own action passes with all its digits
-            sent = action.copy()
-        intervened = proposal is not None and values != proposal.action.tolist()
+        sent = action.astype(self._as_sent.dtype)
+        intervened = proposal is not None and action.tolist() != proposal.action.tolist()
         plans = None if found is None else found.plan, None if proposal is None else proposal.performance
         return Decision(state, sent, status, intervened, watch.mismatch, *plans), memory
 

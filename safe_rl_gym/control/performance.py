@@ -23,6 +23,7 @@ class PerformancePlanner:
     """Minimises the expected cost (6a), with the state limits as soft chance constraints."""
 
     def __init__(self, problem: Problem, learner: Learner, settings: Settings, as_sent: ActionFormat) -> None:
+        self._learner = learner
         self._backups, self._as_sent, n = problem.backups, as_sent, problem.n_states
         self._scale, self._jump = problem.plant.scale[:n], _JUMP * problem.plant.reach
         self._anchors = np.array([each.anchor[:n] for each in problem.backups])
@@ -43,6 +44,7 @@ class PerformancePlanner:
     )  # a wild plan may overflow; the solver then fails, and the next step starts clean
     def propose(self, state: Array, last: PerformancePlan | None, deadline: float) -> Proposal | None:
         """The best first action, or None if the solver fails. Its metric holds until the next call."""
+        self._learner.load_belief()
         backup, rollout, n = self._nearest_backup(state), self.rollout, len(state)
         rollout.state[:], rollout.gain[:], guess = state, backup.gain, rollout.guess
         if last and len(guess) > 1 and max((abs(state - last.states[0]) - self._jump).tolist()) <= 0:

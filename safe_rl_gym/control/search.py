@@ -2,6 +2,7 @@
 
 import time
 from bisect import bisect
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,13 @@ from safe_rl_gym.learning.learner import Learner
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.safe_set.backup import Backup
 
-_HORIZONS = (1, 2, 3, 4, 6, 9, 14, 21, 32)  # each needs functions of its own
 # A chosen horizon grows while the last set's crowding is under the first, shrinks once it is over the second,
 # and is cut back within a step at the third.
 _ROOMY, _CROWDED, _CRAMPED = 0.3, 0.55, 0.9
 _MAX_CORRECTIONS = 3
 _NEARLY = 1.5  # a candidate that fails by less than this is a good place to linearise
 _RETREAT = 0.3  # the share of a failed step that is tried next
+_CALM_STEP = 0.04  # in half-ranges: how far a chattering correction may leave the backup's action
 _WARY_SHRINK = 2.0  # how much smaller the safe set is taken to be while the model is in doubt
 
 
@@ -36,15 +37,14 @@ class Search:
     """Alternates between the certificate and the corrector, a bounded number of times."""
 
     def __init__(
-        self, learner: Learner, backups: list[Backup], settings: Settings, as_sent: ActionFormat
+        self, learner: Learner, backups: Sequence[Backup], settings: Settings, as_sent: ActionFormat
     ) -> None:
         self._learner = learner
         self._as_sent = as_sent
         self._half = learner.plant.scale[learner.plant.n :]
         self._backups = backups
         self._wary_backups = [backup.shrunk(_WARY_SHRINK) for backup in backups]
-        shorter = [steps for steps in _HORIZONS if steps < settings.safety_horizon]
-        self.horizons = horizons = [*([] if settings.fixed_horizon else shorter), settings.safety_horizon]
+        self.horizons = horizons = settings.horizons
         facets = max(len(each.bounds) for each in backups)
         self.certificates = {
             steps: Certificate(learner, settings, steps, facets, as_sent.limits) for steps in horizons
@@ -80,6 +80,10 @@ class Search:
             return None
         wanted, best = proposal.action.tolist(), None
         candidate, verdict = self._start(backup, state, proposal.action, last)
+        aim = proposal.action
+        if proposal.chattering:  # riding a facet can be unstable, whereas the backup is damped
+            calm = backup.offset(last.setpoint) + backup.gain.dot(state)
+            aim = calm + (aim - calm).clip(-_CALM_STEP * self._half, _CALM_STEP * self._half)
         for attempt in range(_MAX_CORRECTIONS + 1):
             passed, steps = candidate.inputs[0].tolist() == wanted, len(candidate.inputs)
             if verdict.plan:
@@ -92,14 +96,11 @@ class Search:
                 # A fixed horizon cannot be cut back, and a bold step's tube is no place to linearise.
                 candidate, verdict = self._check(state, self._retreat(best[0], candidate))
                 continue
-            mended = self.correctors[steps](
-                candidate, verdict.excess, proposal.action, proposal.metric(), attempt
-            )
+            mended = self.correctors[steps](candidate, verdict.excess, aim, proposal.metric(), attempt)
             if mended is None:
                 return None
             candidate, feasible = mended
-            if candidate.inputs[0].tolist() != wanted:
-                candidate.inputs[0] = self._as_sent(candidate.inputs[0])
+            candidate.inputs[0] = self._as_sent(candidate.inputs[0])
             if not feasible:
                 candidate = candidate._replace(inputs=candidate.inputs[: self._at_most(steps - 1)])
             candidate, verdict = self._check(state, candidate)

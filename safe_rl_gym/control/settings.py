@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 MAX_SAFETY_HORIZON = 50
 MAX_PERFORMANCE_HORIZON = 500
+_HORIZONS = (1, 2, 3, 4, 6, 9, 14, 21, 32)  # each needs functions of its own
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,12 @@ class Settings:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
+
+    @property
+    def horizons(self) -> list[int]:
+        """The lengths that a safety plan can have."""
+        shorter = [steps for steps in _HORIZONS if steps < self.safety_horizon and not self.fixed_horizon]
+        return [*shorter, self.safety_horizon]
 
     def _check_steps(self, name: str, limit: int) -> None:
         value = getattr(self, name)

@@ -13,9 +13,8 @@ import numpy as np
 from safe_rl_gym.control.geometry import Geometry
 from safe_rl_gym.control.limits import path_limits
 from safe_rl_gym.control.rollout import linearisations
-from safe_rl_gym.learning.curvature import CURVATURE_BETA
 from safe_rl_gym.learning.learner import Learner
-from safe_rl_gym.learning.model import ErrorModel
+from safe_rl_gym.learning.model import COVERAGE, ErrorModel
 from safe_rl_gym.numerics.arrays import Symbolic
 
 
@@ -89,7 +88,7 @@ def error_terms(
     return {
         "uncertainty": beta * std[:, 0],
         "slope uncertainty": beta * ca.mtimes(std[:, 1:], distance),
-        "remainder": max(1.0, beta / CURVATURE_BETA) * (curved[:, 0] + curved[:, 1] * radius),
+        "remainder": max(1.0, beta / COVERAGE) * (curved[:, 0] + curved[:, 1] * radius),
         "floor": model.floor_at(radius),
     }
 

@@ -1,6 +1,7 @@
 """Where a search begins. Nothing here bears on safety."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,14 +26,14 @@ def after_plan(candidate: Candidate, offset: Array, steps: int, backup: int, pas
     return WarmStart(inputs[:steps], inputs[1 : steps + 1], candidate.setpoint, backup, passed)
 
 
-def from_backup(backups: list[Backup], index: int, state: Array, steps: int) -> WarmStart:
+def from_backup(backups: Sequence[Backup], index: int, state: Array, steps: int) -> WarmStart:
     setpoint = backups[index].best_setpoint(state)[0]
     inputs = np.tile(backups[index].offset(setpoint), (steps, 1))
     return WarmStart(inputs, inputs, setpoint, index, False)
 
 
 def after_fallback(
-    backups: list[Backup], commitment: Commitment, last: WarmStart | None, horizons: list[int]
+    backups: Sequence[Backup], commitment: Commitment, last: WarmStart | None, horizons: list[int]
 ) -> WarmStart:
     """From what is left of the committed plan. That is shorter with every step, and so easier to improve on."""
     plan, state = commitment.plan, commitment.state
@@ -50,7 +51,7 @@ def after_fallback(
     return WarmStart(inputs, inputs, last.setpoint, last.backup, False)
 
 
-def by_depth(backups: list[Backup], state: Array) -> list[int]:
+def by_depth(backups: Sequence[Backup], state: Array) -> list[int]:
     """The backups' indices, from the one whose safe set the state seems deepest in."""
     if len(backups) == 1:
         return [0]

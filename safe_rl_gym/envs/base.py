@@ -52,7 +52,10 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
     start_standard_deviation: ClassVar[float] = 0.01
     start_truncation: ClassVar[float] = 0.03  # the guarantee needs a safe start, so the tails are cut
 
-    def __init__(self, parameters: dict[str, float], render_mode: str | None) -> None:
+    def __init__(self, parameters: dict[str, float], parameters_change: str, render_mode: str | None) -> None:
+        if parameters_change not in ("reset", "never"):
+            raise ValueError(f"parameters_change must be 'reset' or 'never', not {parameters_change!r}")
+        self._parameters_change = parameters_change
         modes = self.metadata["render_modes"]
         if render_mode is not None and render_mode not in modes:
             raise ValueError(f"render_mode must be None or one of {modes}, not {render_mode!r}")
@@ -99,7 +102,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
     @property
     def problem(self) -> Problem:
         """All that an agent may know. It is built on first use and ignores the true parameters."""
-        return _build_problem(type(self))
+        return _build_problem(type(self), self._parameters_change)
 
     @property
     def constraint_names(self) -> list[str]:
@@ -250,7 +253,7 @@ def _finite_vector(name: str, values: ArrayLike, size: int) -> np.ndarray:
 
 
 @functools.cache
-def _build_problem(env_class: type[ConstrainedEnv]) -> Problem:
+def _build_problem(env_class: type[ConstrainedEnv], parameters_change: Any) -> Problem:
     # It takes the class, so no keyword that changes the true plant can leak to an agent.
     import casadi
 
@@ -264,5 +267,6 @@ def _build_problem(env_class: type[ConstrainedEnv]) -> Problem:
         goal=list(env_class.goal),
         state_weights=list(env_class.state_weights),
         state_names=list(env_class.state_names),
+        parameters_change=parameters_change,
         **env_class.declarations(),
     )

@@ -30,6 +30,7 @@ class ConstrainedCartPole(ConstrainedEnv):
         pole_mass: In kg, all of it at the pole's tip.
         pole_length: In m.
         friction: At the joint, in N m s/rad.
+        parameters_change: What `problem` tells agents: "never", or "reset" if episodes may differ in the above.
     """
 
     dt = 0.1
@@ -51,6 +52,7 @@ class ConstrainedCartPole(ConstrainedEnv):
         pole_mass: float = 0.5,
         pole_length: float = POLE_LENGTH,
         friction: float = 0.1,
+        parameters_change: str = "never",
         render_mode: str | None = None,
     ) -> None:
         parameters = checked_parameters(
@@ -60,7 +62,7 @@ class ConstrainedCartPole(ConstrainedEnv):
             friction=friction,
             may_be_zero=["friction"],
         )
-        super().__init__(parameters, render_mode)
+        super().__init__(parameters, parameters_change, render_mode)
 
     @classmethod
     def derivative(cls, x: Scalars, u: Scalars, p: Mapping[str, Any], maths: ModuleType) -> Scalars:
@@ -97,6 +99,7 @@ class ConstrainedCartPole(ConstrainedEnv):
         return {
             "measurement_key": "measurement",
             "measurement_noise": MEASUREMENT_STANDARD_DEVIATION.tolist(),
+            "simulate_measurement": True,
         }
 
     @classmethod

@@ -23,6 +23,7 @@ class ConstrainedPendulum(ConstrainedEnv):
     Args:
         mass: In kg, all of it at the tip.
         length: In m.
+        parameters_change: What `problem` tells agents: "reset", or "never" if all episodes have one plant.
     """
 
     dt = 0.05
@@ -36,8 +37,15 @@ class ConstrainedPendulum(ConstrainedEnv):
     state_weights = (1.0, 0.0)
     mean_start = (-0.5, 0.0)
 
-    def __init__(self, *, mass: float = 0.15, length: float = LENGTH, render_mode: str | None = None) -> None:
-        super().__init__(checked_parameters(mass=mass, length=length), render_mode)
+    def __init__(
+        self,
+        *,
+        mass: float = 0.15,
+        length: float = LENGTH,
+        parameters_change: str = "reset",
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(checked_parameters(mass=mass, length=length), parameters_change, render_mode)
 
     @classmethod
     def derivative(cls, x: Scalars, u: Scalars, p: Mapping[str, Any], maths: ModuleType) -> Scalars:

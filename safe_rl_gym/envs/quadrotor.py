@@ -27,6 +27,7 @@ class PlanarQuadrotor(ConstrainedEnv):
     Args:
         mass: In kg.
         drag: Against both speeds, in N s/m.
+        parameters_change: What `problem` tells agents: "reset", or "never" if all episodes have one plant.
     """
 
     dt = 0.05
@@ -43,8 +44,17 @@ class PlanarQuadrotor(ConstrainedEnv):
     state_weights = (1.0, 0.0, 1.0, 0.0, 0.0, 0.0)
     mean_start = (-1.5, 0.0, 2.0, 0.0, 0.0, 0.0)
 
-    def __init__(self, *, mass: float = 0.5, drag: float = 0.05, render_mode: str | None = None) -> None:
-        super().__init__(checked_parameters(mass=mass, drag=drag, may_be_zero=["drag"]), render_mode)
+    def __init__(
+        self,
+        *,
+        mass: float = 0.5,
+        drag: float = 0.05,
+        parameters_change: str = "reset",
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(
+            checked_parameters(mass=mass, drag=drag, may_be_zero=["drag"]), parameters_change, render_mode
+        )
 
     @classmethod
     def derivative(cls, x: Scalars, u: Scalars, p: Mapping[str, Any], maths: ModuleType) -> Scalars:

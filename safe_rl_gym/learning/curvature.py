@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from safe_rl_gym.learning.fitting import Fit
+from safe_rl_gym.learning.model import COVERAGE
 from safe_rl_gym.numerics.arrays import Array, envelope
 
-CURVATURE_BETA = 3.0
 _POINTS = 400
 _STEP = 0.025  # of the box. Differences this wide also see kinks, which exact derivatives miss.
 _MARGIN = 1.15  # sampling underestimates a maximum
@@ -37,7 +37,7 @@ def bound_curvature(
             np.tensordot(stencil, np.split(f(corners), 4), 1) for f in (step, fit.features)
         )
         std = np.linalg.norm(root @ of_features.T, axis=1).T
-        sampled[:, :, a, b] = sampled[:, :, b, a] = np.abs(of_step) + CURVATURE_BETA * std
+        sampled[:, :, a, b] = sampled[:, :, b, a] = np.abs(of_step) + COVERAGE * std
     curvature = _MARGIN * envelope(sampled, radii(inner))
 
     # Measure what that bound misses on moves of every size, as at a kink or a jump.

@@ -7,6 +7,8 @@ import numpy as np
 
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 
+MAX_POWER = 7
+
 
 @dataclass(frozen=True, eq=False)
 class Features:

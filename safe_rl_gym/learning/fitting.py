@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from safe_rl_gym.learning.features import Features, monomials
+from safe_rl_gym.learning.features import MAX_POWER, Features, monomials
 from safe_rl_gym.learning.model import FLOOR_POWER
 from safe_rl_gym.numerics.arrays import Array, envelope
 from safe_rl_gym.plant.plant import Plant
 
-_MAX_MONOMIALS, _MAX_DEGREE, _MAX_CANDIDATES = 28, 7, 1400
+_MAX_MONOMIALS, _MAX_CANDIDATES = 28, 1400
 _FEW_POINTS, _MANY_POINTS = 6, 20  # inducing points
 _GOOD_FIT = 0.003  # a residual this small, as a share of `reach`, is not worth another feature
 _POOR_FIT = 0.02
@@ -92,7 +92,7 @@ def _choose_monomials(
 ) -> tuple[Array, Array]:
     """Forward selection: the powers of the monomials that explain the targets best, and what they leave."""
     inputs = np.flatnonzero(used)
-    top = max(d for d in range(2, _MAX_DEGREE + 1) if math.comb(len(inputs) + d, d) <= _MAX_CANDIDATES)
+    top = max(d for d in range(2, MAX_POWER + 1) if math.comb(len(inputs) + d, d) <= _MAX_CANDIDATES)
     factors = (itertools.combinations_with_replacement(inputs, degree) for degree in range(2, top + 1))
     powers = np.array([np.bincount(each, minlength=len(used)) for each in itertools.chain(*factors)], float)
     candidates, targets = monomials(y, powers) * importance, targets * importance

@@ -8,6 +8,7 @@ from safe_rl_gym.learning.features import Features
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 
 FLOOR_POWER = 5
+COVERAGE = 3.0  # the prior puts every plausible plant within this many standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +31,6 @@ class ErrorModel:
     floor: Array  # (2, n) data never shrinks this; see `floor_at`
     curvature: Array  # (2, n, D, D) bounds the true step's second derivatives by [0] + [1] * radius
     noise_bound: Array  # (n,) how far bounded noise can move one observed transition
-    plausible_weights: Array  # (n, plants, F) the weights that describe sampled plausible plants
-    plausible_slack: Array  # () the share of their spread that unsampled plausible plants may add
 
     def radius_at(self, point: Symbolic, distance: Symbolic = 0) -> Symbolic:
         """The largest radius within `distance` of a point: 0 in the middle of the box, and 1 at its corners."""
@@ -41,15 +40,3 @@ class ErrorModel:
     def floor_at(self, radius: Symbolic) -> Symbolic:
         """(n,). It rises towards the corners, where the features fit worst and a plant seldom goes."""
         return self.floor[0] + self.floor[1] * radius**FLOOR_POWER
-
-    def implausibility(self, point: Symbolic, plausible: Symbolic, error: Symbolic) -> Symbolic:
-        """(n,) how far an error lies beyond the plausible plants' own, (plants, n); at most 0 if among them."""
-        errors = ca.horzsplit(plausible)
-        least = ca.vcat([ca.mmin(each) for each in errors])
-        most = ca.vcat([ca.mmax(each) for each in errors])
-        allowed = (
-            float(self.plausible_slack) * (most - least)
-            + self.floor_at(self.radius_at(point))
-            + self.noise_bound
-        )
-        return ca.fmax(least - error, error - most) - allowed

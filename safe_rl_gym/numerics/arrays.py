@@ -45,6 +45,17 @@ def envelope(values: Array, x: Array) -> Array:
     return np.array([offsets[best], slopes[best]]).reshape(2, *values.shape[1:])
 
 
+def freeze(value: Any) -> None:
+    """Make every array that can be reached through public attributes and tuples read-only."""
+    if isinstance(value, np.ndarray):
+        value.setflags(write=False)
+    elif isinstance(value, tuple):
+        for each in value:
+            freeze(each)
+    elif type(value).__module__.startswith("safe_rl_gym."):
+        freeze(tuple(each for name, each in vars(value).items() if not name.startswith("_")))
+
+
 def frozen(array: Array) -> Array:
     """A read-only copy, for what callers get to see and the fall-back still relies on."""
     array = array.copy()

@@ -18,6 +18,11 @@ MAX_STATES = 12
 MAX_ACTIONS = 6
 MAX_PARAMETERS = 32
 MAX_CONSTRAINTS = 100
+_CHOICES = {
+    "parameters_change": ("reset", "never"),
+    "prior": ("nonlinear", "linear"),
+    "simulate_measurement": (False, True),
+}
 
 Limits = tuple[ArrayLike, ArrayLike]
 Goal = Sequence[float | None] | Mapping[int, float] | Array
@@ -30,6 +35,7 @@ class Options(TypedDict, total=False):
     A single number stands for the same value on every state or action.
     """
 
+    parameters_change: Literal["reset", "never"]  # whether each episode may have other values from the ranges
     constraints: tuple[ArrayLike, ArrayLike] | None  # (C, d), shapes (k, n) and (k,): C x <= d
     model_error: ArrayLike | None  # (n,) bound on what the equations leave out, per step, in state units
     operating_range: Limits | None  # (low, high), each (n,): where the equations hold
@@ -37,6 +43,7 @@ class Options(TypedDict, total=False):
     disturbance: ArrayLike | None  # (m,) bound on what is added to the action, in action units
     measurement_noise: ArrayLike | None  # (n,) standard deviation of the learner's targets
     measurement_key: str | None  # the key of `info` that holds the learner's target
+    simulate_measurement: bool  # without `info`, add that noise to the next observation, as an experiment may
     prior: Literal["nonlinear", "linear"]  # the equations as written, or linearised at the goal
     prior_parameters: Mapping[str, float] | None  # the prior's parameters; by default, mid-range
     state_weights: ArrayLike | None  # (n,) the task cost is the sum of weight * (x - goal)^2
@@ -58,6 +65,7 @@ class Declaration:
     parameter_names: tuple[str, ...]  # the uncertain ones; fixed ones are constants in `equations`
     parameter_low: Array
     parameter_high: Array
+    one_plant: bool  # the parameters are the same in every episode and environment
     prior_parameters: Array
     linear_prior: bool
     state_low: Array
@@ -73,6 +81,7 @@ class Declaration:
     disturbance: Array
     measurement_noise: Array
     measurement_key: str | None
+    simulate_measurement: bool
     state_weights: Array | None
     action_weights: Array | None
     cost: ca.Function | None
@@ -92,6 +101,16 @@ class Declaration:
     @property
     def nominal_parameters(self) -> Array:
         return (self.parameter_low + self.parameter_high) / 2
+
+    @property
+    def parameter_ranges(self) -> Array:
+        """(2, k): the lows, then the highs."""
+        return np.array([self.parameter_low, self.parameter_high])
+
+    def draw_parameters(self, count: int, rng: np.random.Generator) -> Array:
+        """Plausible plants, (count, k). Half the values lie on an end of their range, where trouble is."""
+        low, high = self.parameter_ranges
+        return np.clip(low + (high - low) * rng.uniform(-0.5, 1.5, (count, len(low))), low, high)
 
     def violates(self, state: Array, is_reading: bool = False) -> bool:
         """True for NaN too. A reading counts only if no sensor noise can explain it."""
@@ -163,8 +182,9 @@ def declare(
     prior = {name: np.mean(ranges[name]) for name in uncertain} | dict(options.get("prior_parameters") or {})
     for name in prior.keys() - set(uncertain):
         raise ProblemError(f"prior_parameters names {name!r}, which has no range in `parameters`")
-    if options.get("prior", "nonlinear") not in ("nonlinear", "linear"):
-        raise ProblemError(f"prior must be 'nonlinear' or 'linear', got {options['prior']!r}")
+    for key, choices in _CHOICES.items():
+        if options.get(key, choices[0]) not in choices:
+            raise ProblemError(f"{key} must be {choices[0]!r} or {choices[1]!r}, got {options.get(key)!r}")
 
     x, u, p = ca.SX.sym("x", n), ca.SX.sym("u", m), ca.SX.sym("p", len(uncertain))
     values = {name: p[uncertain.index(name)] if name in uncertain else ranges[name][0] for name in ranges}
@@ -208,6 +228,7 @@ def declare(
         parameter_names=uncertain,
         parameter_low=np.array([ranges[name][0] for name in uncertain]),
         parameter_high=np.array([ranges[name][1] for name in uncertain]),
+        one_plant=options.get("parameters_change") == "never" or not uncertain,
         prior_parameters=as_vector(list(prior.values()), len(uncertain), "prior_parameters", ProblemError),
         linear_prior=options.get("prior") == "linear",
         state_low=state_low,
@@ -223,6 +244,7 @@ def declare(
         disturbance=amounts_or_zero("disturbance", m),
         measurement_noise=amounts_or_zero("measurement_noise", n),
         measurement_key=options.get("measurement_key"),
+        simulate_measurement=bool(options.get("simulate_measurement")),
         state_weights=amounts("state_weights", n),
         action_weights=amounts("action_weights", m),
         cost=_cost(options.get("cost"), x, u, states, actions),

@@ -1,19 +1,23 @@
 """The declaration together with its natural scales, which make every later step independent of units."""
 
-import casadi as ca
 import numpy as np
 from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.declaration import Declaration
-from safe_rl_gym.plant.dynamics import Dynamics
+from safe_rl_gym.plant.dynamics import FINE, Dynamics
 from safe_rl_gym.plant.equilibria import Equilibria
+from safe_rl_gym.plant.extremes import extreme_plants
+from safe_rl_gym.plant.symmetry import find_symmetries
 
 _LONG_DRIVE = 12  # steps at a typical speed
 _DEFAULT_MODEL_ERROR = 0.005  # of `reach`
 # How many scales an infinite limit is replaced by. Along a symmetry, distance does no harm.
 _ENVELOPE, _ENVELOPE_ALONG_SYMMETRY = 6, 1000
+NUMERICAL_ERROR = 1e-4  # of `reach`: allowed for even where no model error is declared
+FLOAT32_ROUNDING = 2e-7  # of a value: a few roundings, as a simulator may also compute in float32
+_MOST_ROUNDING = 1e-3  # of a scale. Allowing for more would slow a plant that is read in float64.
 
 
 class Plant:
@@ -27,6 +31,9 @@ class Plant:
     scale: the size of each entry's range, over z.
     reach: (n,) how far a full action can move each state within one step.
     low, high: the limits over z, with every infinite one made finite.
+    rounding, action_rounding: (n,) and (m,) how far a reading or an action may be off without any noise being declared.
+    parameters: (plants, k) the nominal plant, then the extreme ones.
+    integration_error: (n,) how far even the fine integrator can be off, which matters where the equations jump.
     """
 
     def __init__(self, declared: Declaration, goal: Array, rng: np.random.Generator) -> None:
@@ -35,10 +42,10 @@ class Plant:
         self._search = Equilibria(declared)
         self.anchor = self._search.near_goal(goal, rng)
         self.dynamics = Dynamics(declared, self.anchor, rng)
-        self.symmetric = self._find_symmetries()
+        self.symmetric = find_symmetries(declared)
         self.varies = np.r_[~self.symmetric, [True] * m]
 
-        jacobian = self.dynamics.linearise(self.anchor, self.dynamics.parameters)[1][0]
+        jacobian = self.dynamics.linearise(self.anchor, declared.nominal_parameters[None])[1][0]
         a, b = jacobian[:, :n], jacobian[:, n:]
         action_scale = (declared.action_high - declared.action_low) / 2
         self.reach = _reach(a, b * action_scale, declared)
@@ -52,6 +59,18 @@ class Plant:
         self.high = np.where(np.isfinite(self._search.high), self._search.high, self.anchor + envelope)
         given = declared.model_error
         self.model_error = _DEFAULT_MODEL_ERROR * self.reach if given is None else given
+        rounding = FLOAT32_ROUNDING * np.maximum(np.abs(self.low), np.abs(self.high))
+        self.rounding, self.action_rounding = np.split(np.minimum(rounding, _MOST_ROUNDING * self.scale), [n])
+        nearby = np.clip(self.anchor + np.outer([-0.5, 0.5], self.scale), self.low, self.high)
+        self.parameters = extreme_plants(self.dynamics, self.anchor, nearby[0], nearby[1], rng)
+        z = self.crowd_towards_rest(rng.uniform(nearby[0], nearby[1], (2000, n + m)), rng).T
+        plants = self.parameters[np.arange(2000) % len(self.parameters)].T
+        fine, finer = (self.dynamics.step_many(z, plants, refinement) for refinement in (FINE, 4 * FINE))
+        self.integration_error = 2 * np.nan_to_num(np.abs(fine - finer), posinf=0).max(axis=1)
+
+    def crowd_towards_rest(self, z: Array, rng: np.random.Generator) -> Array:
+        """Move half the entries of these points, (N, n + m), towards the anchor, where friction switches."""
+        return self.anchor + (z - self.anchor) * np.minimum(10 ** rng.uniform(-4, 4, z.shape), 1)
 
     def rest_point(self, goal: Array) -> Array:
         """The point over z at which a planner aims: the goal, completed by the nearest equilibrium."""
@@ -59,18 +78,6 @@ class Plant:
         target = np.where(has_goal, np.r_[goal, np.zeros(self.m)], self.anchor)
         nearest = self._search.nearest(target, self.scale, np.where(has_goal, 1, 1e-4), start=self.anchor)
         return target if nearest is None else np.where(has_goal, target, nearest)
-
-    def _find_symmetries(self) -> np.ndarray:
-        equations = self.declared.equations
-        x, u, p = (ca.SX.sym("s", equations.size1_in(i)) for i in range(3))
-        jacobian = ca.jacobian(equations(x, u, p), x)
-        if not self.declared.continuous:
-            jacobian -= ca.SX.eye(self.n)
-        # A step such as sign(x) has a zero derivative, so an ODE must not mention the state at all.
-        mentioned = [
-            self.declared.continuous and ca.depends_on(equations(x, u, p), x[i]) for i in range(self.n)
-        ]
-        return np.array([jacobian[:, i].is_zero() and not mentioned[i] for i in range(self.n)])
 
     def _state_scale(self, a: Array, b: Array) -> Array:
         """Half the range of a limited state; for the others, how far they swing under feedback."""

@@ -8,7 +8,8 @@ from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.safe_set.backup import Backup
 from safe_rl_gym.safe_set.gains import ranked_gains
 from safe_rl_gym.safe_set.linear import LinearFamily
-from safe_rl_gym.safe_set.tightening import FINAL_RUNS, tighten
+from safe_rl_gym.safe_set.simulation import Simulator
+from safe_rl_gym.safe_set.tightening import most_steps, tighten
 from safe_rl_gym.safe_set.travel import starting_points
 
 MAX_BACKUPS = 6
@@ -20,11 +21,11 @@ _RANGE_BEYOND_SAFE_SET = 0.35  # on each side, as a share of what the backups' r
 
 def derive_backups(
     plant: Plant, state_weights: Array, rng: np.random.Generator
-) -> tuple[list[Backup], Array]:
+) -> tuple[tuple[Backup, ...], Array]:
     """The backups, and the operating range (2, n) that holds their safe sets with room to spare."""
     weights = state_weights * plant.scale[: plant.n] ** 2
-    home = LinearFamily(plant, plant.anchor)
-    found = [_derive(home, weights, _GAINS_TRIED, rng)]
+    home, simulator = LinearFamily(plant, plant.anchor), Simulator(plant)
+    found = [_derive(simulator, home, weights, _GAINS_TRIED, rng)]
     room = home.room - (plant.equilibria - plant.anchor) / plant.scale @ home.limits.T
     waiting = plant.equilibria[room.min(axis=1) > _WORTH_COVERING]
     counted = plant.varies / plant.scale
@@ -38,7 +39,7 @@ def derive_backups(
         nearest = np.argmin(gaps)  # so that the sets overlap, and the plant can pass from one to the next
         anchor, waiting = waiting[nearest], np.delete(waiting, nearest, axis=0)
         try:
-            found.append(_derive(LinearFamily(plant, anchor), weights, 1, rng))
+            found.append(_derive(simulator, LinearFamily(plant, anchor), weights, 1, rng))
         except ProblemError:
             continue  # the plant cannot rest safely there, which leaves the other backups as they are
 
@@ -46,24 +47,24 @@ def derive_backups(
     low, high = visited.min(axis=0), visited.max(axis=0)
     spare = _RANGE_BEYOND_SAFE_SET * (high - low)
     operating = np.clip([low - spare, high + spare], plant.low[: plant.n], plant.high[: plant.n])
-    return [backup for backup, _ in found], operating
+    return tuple(backup for backup, _ in found), operating
 
 
 def _derive(
-    family: LinearFamily, weights: Array, tries: int, rng: np.random.Generator
+    simulator: Simulator, family: LinearFamily, weights: Array, tries: int, rng: np.random.Generator
 ) -> tuple[Backup, Array]:
     starts = starting_points(family, rng)
-    for gain, steps in ranked_gains(family, weights, starts, rng)[:tries]:
+    for gain, steps in ranked_gains(family, weights, starts, most_steps(simulator), rng)[:tries]:
         safe_set = family.safe_set(gain, steps, _SATURATION)
         centre = safe_set.centre()
         if centre is None:
             continue
-        checked = tighten(family, gain, safe_set, centre, starts, steps, rng)
+        checked = tighten(simulator, family, gain, safe_set, centre, starts, steps, rng)
         if checked is not None:
-            return family.to_backup(gain, checked[0], FINAL_RUNS), checked[1]
+            return family.to_backup(gain, checked.safe_set, checked.simulations), checked.visited
     raise ProblemError(
-        "the safe set is empty: in simulation, the nonlinear plants leave the limits even from near rest. "
-        "Narrow the parameter ranges, lower the noise or model_error, or move the goal away from the limits"
+        "the safe set is empty: in simulation, the nonlinear plants leave the limits, or do not settle, even from "
+        "near rest. Narrow the parameter ranges, lower the noise or model_error, or move the goal away from the limits"
     )
 
 

@@ -20,7 +20,7 @@ _CRAMPED_PENALTY = 10.0  # for a set with no room left for the tube
 
 
 def ranked_gains(
-    family: LinearFamily, task_weights: Array, starts: Array, rng: np.random.Generator
+    family: LinearFamily, task_weights: Array, starts: Array, most_steps: int, rng: np.random.Generator
 ) -> list[tuple[Array, int]]:
     """Scaled gains that hold every linearised plant within the limits, best first, with their settling steps."""
     plant, n, scale = family.plant, family.plant.n, family.plant.scale
@@ -34,6 +34,12 @@ def ranked_gains(
             "the parameter ranges are too wide for one backup controller: no gain stabilises every plant in "
             f"them. Narrow the ranges ({', '.join(plant.declared.parameter_names)}), or shorten dt"
         )
+    if (quickest := min(steps for _, steps in stable)) > most_steps:
+        raise ProblemError(
+            f"the plant settles too slowly: its quickest backup needs {quickest:,} steps, and the check of the safe "
+            f"set can follow {most_steps:,}. Lengthen dt, or make a state that barely changes a parameter"
+        )
+    stable = [(gain, steps) for gain, steps in stable if steps <= most_steps]
     horizon = 3 * int(np.median([steps for _, steps in stable]))
     shoves = rng.normal(size=(32, n)) * plant.reach / scale[:n]
     noise = np.r_[plant.declared.sensor_noise, plant.declared.disturbance] / scale

@@ -1,15 +1,16 @@
 """The plausible plants linearised about one equilibrium, and the set on which a gain keeps them safe."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from safe_rl_gym.numerics.arrays import Array, frozen, geometric_steps
+from safe_rl_gym.numerics.arrays import Array, geometric_steps
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.safe_set.backup import Backup
 from safe_rl_gym.safe_set.polytope import Polytope
 
 _BACK_OFF = 0.02  # of the distance from the anchor to a limit
 _SETTLED = 0.03
-_MAX_SETTLING_STEPS = 2000
+_STEPS_PER_STRIDE = 256
 
 
 class LinearFamily:
@@ -22,7 +23,7 @@ class LinearFamily:
     def __init__(self, plant: Plant, anchor: Array) -> None:
         self.plant, self.anchor = plant, anchor
         declared, n, scale = plant.declared, plant.n, plant.scale
-        following, jacobians = plant.dynamics.linearise(anchor, plant.dynamics.parameters)
+        following, jacobians = plant.dynamics.linearise(anchor, plant.parameters)
         jacobians = jacobians * scale / scale[:n, None]
         self.a, self.b = jacobians[:, :, :n], jacobians[:, :, n:]
         self.drift = (following - anchor[:n]) / scale[:n]
@@ -42,7 +43,7 @@ class LinearFamily:
         if radius >= 1:
             return None
         steps = np.log(_SETTLED) / np.log(max(radius, 0.1)) + 2 * self.plant.n
-        return int(min(steps, _MAX_SETTLING_STEPS))
+        return int(steps)
 
     def safe_set(
         self, gain: Array, steps: int, saturation: float = 0.0, plants: slice = slice(None)
@@ -58,30 +59,28 @@ class LinearFamily:
         slope = self.directions[n:] - gain @ self.directions[:n]
         on_state, on_action = self.limits[:, :n] + self.limits[:, n:] @ gain, self.limits[:, n:]
 
-        powers = np.broadcast_to(np.eye(n), closed.shape)[None]
-        while len(powers) <= steps:
-            powers = np.concatenate([powers, powers @ (powers[-1] @ closed)])
-        response = on_state @ powers[: steps + 1]  # (step, plant, limit, state)
+        times, powers = _powers(closed, steps)
+        response = on_state @ powers  # (time, plant, limit, state)
+        strides = np.diff(times, append=times[-1] + 1)[:, None, None]
 
         # Noise and model error add up along the way, each with its worst sign at every step.
-        misread = np.abs(gain) @ (plant.declared.sensor_noise / scale[:n])
+        misread = np.abs(gain) @ ((plant.declared.sensor_noise + plant.rounding) / scale[:n])
         pushed = misread + plant.declared.disturbance / scale[n:]
         jostled = np.abs(response @ b) @ pushed
         kicks = jostled + np.abs(response) @ (plant.model_error / scale[:n])
-        noise = np.cumsum(kicks, axis=0) - kicks
+        noise = np.cumsum(strides * kicks, axis=0) - strides * kicks
         radius = np.abs(np.linalg.eigvals(closed)).max(axis=1)
-        total = noise[-1] + kicks[-max(1, steps // 8) :].max(axis=0) / (1 - radius[:, None])
+        total = noise[-1] + kicks[times >= 7 * times[-1] // 8].max(axis=0) / (1 - radius[:, None])
 
-        picked = geometric_steps(steps)
+        picked = np.unique(np.searchsorted(times, geometric_steps(int(times[-1]))))
         h = np.concatenate([response[picked], np.zeros_like(response[:1])])  # the last is the steady state
         noise = np.concatenate([noise[picked], total[None]]) + np.abs(on_action) @ misread
         steady = np.linalg.solve(np.eye(n) - closed, np.dstack([b @ slope, self.drift[plants]]))
         lasting = (on_state - h) @ steady
         g = lasting[..., :-1] + h @ self.directions[:n] + on_action @ slope
         bounds = self.room - self.margin - noise - lasting[..., -1]
-        bounds[:-1] += (
-            saturation * (jostled.sum(axis=0) + np.abs(on_action) @ misread) * on_action.any(axis=1)
-        )
+        added_by_noise = (strides * jostled).sum(axis=0) + np.abs(on_action) @ misread
+        bounds[:-1] += saturation * added_by_noise * on_action.any(axis=1)
         limit = np.broadcast_to(np.arange(len(self.room)), bounds.shape).ravel()
         b = bounds.ravel()
         return Polytope(h.reshape(-1, n), g.reshape(-1, plant.m), b, 0 * b, limit, self.margin[limit])
@@ -94,7 +93,7 @@ class LinearFamily:
         bounds = safe_set.b + on_state @ self.anchor[:n]
         unit = np.maximum(np.linalg.norm(on_state * plant.reach, axis=1), safe_set.margin / 10)
         return Backup(
-            gain=frozen(scale[n:, None] * gain / scale[:n]),
+            gain=scale[n:, None] * gain / scale[:n],
             anchor=self.anchor,
             directions=scale[:, None] * directions,
             state_rows=on_state / unit[:, None],
@@ -110,3 +109,18 @@ class LinearFamily:
         if side > 1:
             return f"row {limit - 2 * len(names)} of `constraints`"
         return f"the {('upper', 'lower')[side]} limit of {names[entry]}"
+
+
+def _powers(matrices: Array, last: int) -> tuple[NDArray[np.intp], Array]:
+    """Times from 0 to `last`, at first every one and then ever sparser, and the matrices to those powers."""
+    times, powers = [np.zeros(1, np.intp)], [np.broadcast_to(np.eye(matrices.shape[1]), matrices.shape)[None]]
+    stride, one_stride = 1, matrices
+    while times[-1][-1] < last:
+        count = min(_STEPS_PER_STRIDE, -(-(last - times[-1][-1]) // stride))
+        block = one_stride[None]
+        while len(block) < count:
+            block = np.concatenate([block, block @ block[-1]])
+        times.append(times[-1][-1] + stride * np.arange(1, count + 1))
+        powers.append(powers[-1][-1] @ block[:count])
+        stride, one_stride = 4 * stride, np.linalg.matrix_power(one_stride, 4)
+    return np.concatenate(times), np.concatenate(powers)

@@ -162,9 +162,12 @@ def test_carried_plans_leave_the_agents_own_alone(undisturbed):
     np.testing.assert_array_equal(actions, undisturbed)
 
 
-def test_a_terminated_step_is_not_learned(undisturbed):
-    actions = actions_after(lambda agent: agent.observe(HERE, [0.35], NEXT, terminated=True))
-    np.testing.assert_array_equal(actions, undisturbed)
+@pytest.mark.parametrize("terminated", [True, False])
+def test_a_terminated_step_is_not_learned(terminated):
+    agent = SafeMPC(toy())
+    before = belief(agent)
+    agent.observe(HERE, [0.35], [0.005, 0.1], terminated=terminated)
+    assert np.array_equal(belief(agent), before) == terminated
 
 
 def test_a_missing_measurement_is_named():

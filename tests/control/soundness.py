@@ -6,7 +6,6 @@ from scipy.optimize import linprog
 
 from safe_rl_gym.control.certificate import Candidate, Certificate
 from safe_rl_gym.learning.model import FLOOR_POWER
-from safe_rl_gym.numerics.batched import Batched
 
 GEOMETRIES = ["zonotope", "ellipsoid"]
 ROUNDING = 1e-7
@@ -68,7 +67,7 @@ def runs(learner, beta, reading, candidate, plan, count, rng):
     that is worst at one of the plan's steps, and a rest as large as the floor and the widening allow.
     """
     model, declared, gp = learner.model, learner.plant.declared, learner.gp
-    prior, horizon, n = Batched(learner.prior), len(plan.points), len(reading)
+    prior, horizon, n = learner.prior.map(count), len(plan.points), len(reading)
 
     def signs(size):
         drawn = rng.choice([-1.0, 1.0], (horizon, count, size))
@@ -86,8 +85,8 @@ def runs(learner, beta, reading, candidate, plan, count, rng):
         u = planned + (t > 0) * (x + misread[t]) @ candidate.backup.gain.T
         z = np.hstack([x, u + pushed[t]])
         radius = np.sqrt((z - (model.low + model.high) / 2) ** 2 @ model.radius_weights)[:, None]
-        rest = model.floor[0] + model.floor[1] * radius**FLOOR_POWER + learner.watch.widening
-        x = prior(z.T).T + np.vecdot(weights, model.features(z)[:, None]) + rests[t] * rest
+        rest = model.floor[0] + model.floor[1] * radius**FLOOR_POWER + learner.widening
+        x = prior(z.T).full().T + np.vecdot(weights, model.features(z)[:, None]) + rests[t] * rest
         states.append(x)
         actions.append(u)
     return np.array(states), np.array(actions)

@@ -51,10 +51,9 @@ def learner():
         radius_weights=np.array([1.0, 0.0]),
         floor=np.array([[0.005], [0.005]]),
         curvature=curvature,
-        plausible_weights=np.zeros((1, 1, 5)),
     )
-    learner = Learner(problem.plant, problem.prior, model, watching=True, deferred=False)
-    learner.watch.widening[:] = 0.004
+    learner = Learner(problem.plant, problem.prior, model, watching=True, deferred=False, beta=3)
+    learner.widening[:] = 0.004
     return learner
 
 

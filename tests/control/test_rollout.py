@@ -7,7 +7,6 @@ import pytest
 from safe_rl_gym.control.costs import SaturatingCost
 from safe_rl_gym.control.gaussian import expected_saturating_cost, propagate_covariance
 from safe_rl_gym.control.rollout import Rollout, sensitivities
-from safe_rl_gym.numerics.batched import Batched
 from tests.plant.samples import differences, problem_named, trained_learner
 
 HORIZON = 4
@@ -37,7 +36,7 @@ def rollout(problem, learner):
 
 def mean_step(learner, z):
     z = np.atleast_2d(z)
-    return Batched(learner.prior)(z.T).T + learner.model.features(z) @ learner.gp.mean.T
+    return learner.prior(z.T).full().T + learner.model.features(z) @ learner.gp.mean.T
 
 
 def like(rollout, learner):

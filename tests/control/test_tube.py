@@ -101,6 +101,7 @@ def test_a_wild_number_anywhere_is_rejected_and_leaves_no_trace(kind, bad):
     )
     certificate = certificate_for(learner, Settings(geometry=kind), 2, candidate.backup)
     expected = certificate.check(state, candidate).plan
+    state = state.copy()
     places = [state, candidate.inputs, candidate.setpoint, learner.gp.mean, learner.gp.root]
     for array, index in itertools.product(places, [0, -1]):
         kept, array.flat[index] = array.flat[index], bad

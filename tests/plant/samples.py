@@ -37,13 +37,14 @@ def problem_named(name):
         state_limits=([-0.8, -3], [0.8, 3]),
         action_limits=([-1], [1]),
         goal=[0.4, None],
+        parameters_change="never",
         state_names=["angle", "speed"],
         **{"pendulum": {}, "noisy pendulum": noisy}[name],
     )
 
 
 def new_learner(problem, watching=True, deferred=False):
-    return Learner(problem.plant, problem.prior, problem.error_model, watching, deferred)
+    return Learner(problem.plant, problem.prior, problem.error_model, watching, deferred, beta=3)
 
 
 def inner_points(problem, count, rng, share=0.6):
@@ -62,7 +63,7 @@ def trained_learner(problem, samples, rng):
     """A learner of any problem that has seen this many steps of one declared plant."""
     learner, dynamics = new_learner(problem), problem.plant.dynamics
     for z in inner_points(problem, samples, rng):
-        following = dynamics.step(z, dynamics.parameters[-1]).full().ravel()
+        following = dynamics.step(z, problem.plant.parameters[-1]).full().ravel()
         learner.observe(z, following, following)
     return learner
 

@@ -7,7 +7,7 @@ from scipy.linalg import expm
 
 from safe_rl_gym import ProblemError
 from safe_rl_gym.plant.declaration import declare
-from safe_rl_gym.plant.dynamics import Dynamics
+from safe_rl_gym.plant.dynamics import FINE, Dynamics
 from tests.plant.samples import DT, TRUE, differences, inner_points, problem_named, swing, true_step
 
 
@@ -29,13 +29,13 @@ def test_every_way_to_step_agrees_with_solve_ivp():
     expected, plants = np.array([integrated(z, TRUE) for z in points]).T, np.tile(values, (20, 1)).T
     np.testing.assert_allclose(dynamics.step(points.T, values).full(), expected, atol=5e-4)
     np.testing.assert_allclose(dynamics.step_many(points.T, plants), expected, atol=5e-4)
-    np.testing.assert_allclose(dynamics.step_many_finely(points.T, plants), expected, atol=1e-5)
+    np.testing.assert_allclose(dynamics.step_many(points.T, plants, FINE), expected, atol=1e-5)
     np.testing.assert_allclose(true_step(points).T, expected, atol=2e-5)
 
 
 def test_each_plants_jacobian_is_that_of_its_flow():
     problem, z = problem_named("pendulum"), np.array([0.5, -1.0, 0.3])
-    plants = problem.plant.dynamics.parameters
+    plants = problem.plant.parameters
     for values, following, jacobian in zip(plants, *problem.plant.dynamics.linearise(z, plants), strict=True):
         named = dict(zip(problem.declared.parameter_names, values, strict=True))
         np.testing.assert_allclose(following, integrated(z, named), atol=1e-4)
@@ -44,10 +44,10 @@ def test_each_plants_jacobian_is_that_of_its_flow():
 
 
 def test_the_plausible_plants_are_the_middle_the_corners_and_draws_between_them():
-    dynamics = problem_named("pendulum").plant.dynamics
-    assert dynamics.parameters[0].tolist() == [9.5, 17]
-    assert set(map(tuple, dynamics.parameters[1:])) == set(itertools.product((8, 11), (14, 20)))
-    drawn = dynamics.draw_parameters(200, np.random.default_rng(0))
+    plant = problem_named("pendulum").plant
+    assert plant.parameters[0].tolist() == [9.5, 17]
+    assert set(map(tuple, plant.parameters[1:])) == set(itertools.product((8, 11), (14, 20)))
+    drawn = plant.declared.draw_parameters(200, np.random.default_rng(0))
     assert [drawn.min(axis=0).tolist(), drawn.max(axis=0).tolist()] == [[8, 14], [11, 20]]
 
 

@@ -8,9 +8,9 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -18,23 +18,31 @@ import numpy as np
 from safe_rl_gym import __version__
 from safe_rl_gym.archive import damaged, read_arrays, write_arrays
 from safe_rl_gym.control.settings import Settings, make_settings
-from safe_rl_gym.core import Core, action_dtype
+from safe_rl_gym.core import Core, Memory, action_dtype
 from safe_rl_gym.errors import FileFormatError
 from safe_rl_gym.learning.learner import Knowledge
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.problem import Problem
+from safe_rl_gym.storage.migration import from_format_1
+from safe_rl_gym.storage.records import flatten, unflatten
+from safe_rl_gym.storage.schema import check_arrays
 
-FORMAT, VERSION = "safe-rl-gym agent", 1
+FORMAT, VERSION = "safe-rl-gym agent", 2
+_MAX_RECORDS = 100_000
+_PROBES = 8
 
-Record = TypeVar("Record")
+
+class Restored(NamedTuple):
+    core: Core
+    memories: list[Memory]
 
 
 def save(
-    path: str | os.PathLike[str], core: Core, header: dict[str, Any], records: Sequence[Any] = ()
+    path: str | os.PathLike[str], core: Core, header: dict[str, Any], records: Sequence[Memory] = ()
 ) -> None:
-    """Write the core, the caller's own JSON `header`, and `records`: named tuples of arrays."""
+    """Write the core, the caller's own JSON `header`, and each environment's plans."""
     model = core.learner.model
-    probes = np.random.default_rng(0).uniform(model.low, model.high, (8, len(model.low)))
+    probes = np.random.default_rng(0).uniform(model.low, model.high, (_PROBES, len(model.low)))
     header = header | {
         "format": FORMAT,
         "version": VERSION,
@@ -46,7 +54,7 @@ def save(
     arrays = {"header": np.array(json.dumps(header)), "probes": probes}
     arrays |= {f"problem.{name}": value for name, value in _fingerprint(core.problem, probes).items()}
     for name, record in [("learner", core.learner.knowledge), *enumerate(records)]:
-        arrays |= _flatten(str(name), record)
+        arrays |= flatten(str(name), record)
     write_arrays(path, arrays)
 
 
@@ -64,7 +72,7 @@ class Saved:
         arrays = read_arrays(path)
         with reading(path):
             header = json.loads(str(arrays.pop("header")))
-            if header["format"] != FORMAT:
+            if header["format"] != FORMAT or type(header["version"]) is not int or header["version"] < 1:
                 raise KeyError("format")
             if header["version"] > VERSION:
                 raise FileFormatError(
@@ -73,28 +81,28 @@ class Saved:
                 )
             return cls(path, header, arrays)
 
-    def core(self, problem: Problem, env: gym.Env | None, overrides: dict[str, Any]) -> Core:
+    def restore(self, problem: Problem, env: gym.Env | None, overrides: dict[str, Any]) -> Restored:
         """A core with the saved settings, changed by `overrides`, and all that was learned."""
         with reading(self.path):
-            saved_settings = asdict(Settings(**self.header["settings"]))
-        settings = make_settings(None, saved_settings | overrides)
+            saved_settings = Settings(**self.header["settings"])
+        settings = make_settings(None, asdict(saved_settings) | overrides)
         with reading(self.path):
             self._check_problem(problem)
-            for name in self.arrays:
-                if name.startswith("learner.") and np.isnan(self.arrays[name]).any():
-                    raise ValueError(f"{name} holds NaN")
-            dtype = self.header["action_dtype"] if env is None else action_dtype(env)
-            return Core(problem, settings, dtype, self._record("learner", Knowledge))
-
-    def records(self, kind: type[Record]) -> list[Record]:
-        with reading(self.path):
-            return [
-                self._record(str(index), kind)
-                for index in range(min(self.header["records"], len(self.arrays)))
-            ]
+            arrays = self.arrays
+            if self.header["version"] == 1:
+                arrays = from_format_1(arrays, problem, saved_settings)
+            check_arrays(arrays, problem, saved_settings)
+            dtype = np.dtype(self.header["action_dtype"] if env is None else action_dtype(env))
+            count = self.header["records"]
+            if dtype.kind != "f" or type(count) is not int or not 0 <= count <= _MAX_RECORDS:
+                raise ValueError("the header's action_dtype or number of records is impossible")
+            core = Core(problem, settings, dtype, unflatten(arrays, "learner", Knowledge))
+            return Restored(
+                core, [_fitting(unflatten(arrays, str(index), Memory), problem) for index in range(count)]
+            )
 
     def _check_problem(self, problem: Problem) -> None:
-        probes = self.arrays["probes"]
+        probes = self.arrays["probes"][:_PROBES]
         fits = probes.shape[1] == problem.n_states + problem.n_actions
         for name, value in (_fingerprint(problem, probes) if fits else {"state_limits": np.zeros(0)}).items():
             saved = self.arrays[f"problem.{name}"]
@@ -105,21 +113,6 @@ class Saved:
                     "environment or problem that it was trained on"
                 )
 
-    def _record(self, name: str, kind: Any) -> Any:
-        """Undo `_flatten`, guided by the type annotations."""
-        optional = type(None) in get_args(kind)
-        kind = get_args(kind)[0] if optional else kind
-        if optional and not any(key == name or key.startswith(f"{name}.") for key in self.arrays):
-            return None
-        if _is_record(kind):
-            return kind(
-                **{
-                    field: self._record(f"{name}.{field}", hint)
-                    for field, hint in get_type_hints(kind).items()
-                }
-            )
-        return kind(self.arrays[name]) if kind in (int, float, bool) else self.arrays[name]
-
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
@@ -128,19 +121,24 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except FileFormatError:
         raise
-    except (LookupError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+    except (
+        LookupError,
+        ArithmeticError,
+        AttributeError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+        MemoryError,
+    ) as error:
         raise damaged(path, error) from error
 
 
-def _is_record(kind: Any) -> bool:
-    return is_dataclass(kind) or hasattr(kind, "_fields")
-
-
-def _flatten(name: str, record: Any) -> dict[str, Any]:
-    if not _is_record(type(record)):
-        return {} if record is None else {name: np.asarray(record)}
-    parts = (_flatten(f"{name}.{field}", getattr(record, field)) for field in type(record).__annotations__)
-    return {key: value for part in parts for key, value in part.items()}
+def _fitting(memory: Memory, problem: Problem) -> Memory:
+    """Rounding can give another machine fewer backups. The search then starts afresh, which is no loss."""
+    start = memory.guard.warm_start
+    if start is None or start.backup < len(problem.backups):
+        return memory
+    return memory._replace(guard=memory.guard._replace(warm_start=None))
 
 
 def _fingerprint(problem: Problem, probes: Array) -> dict[str, Array]:
