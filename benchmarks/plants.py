@@ -10,7 +10,7 @@ import numpy as np
 
 from safe_rl_gym import Problem
 from safe_rl_gym.optimum import solve_reference_costs
-from safe_rl_gym.plant.tracing import trace
+from safe_rl_gym.tracing.trace import trace
 
 
 def crane(x, u, p):

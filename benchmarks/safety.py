@@ -21,7 +21,6 @@ from benchmarks.common import (
 from benchmarks.hostile import POLICIES, attack
 from safe_rl_gym import ModelMismatchWarning, SafeMPC, SafetyFilter
 from safe_rl_gym.envs import ENV_IDS
-from safe_rl_gym.numerics.qp import QuadraticProgram
 
 WRONG_PLANTS = [{"cart_mass": mass, "pole_mass": mass} for mass in (0.2, 0.3, 0.7, 0.8, 1.0, 1.3)] + [
     {"pole_length": length} for length in (0.2, 0.35, 0.7, 1.0, 1.5)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from safe_rl_gym.agents.cautious_mpc import CautiousMPC
     from safe_rl_gym.agents.safe_mpc import SafeMPC
     from safe_rl_gym.agents.stand_still import StandStill
-    from safe_rl_gym.control.decision import Decision, Status
+    from safe_rl_gym.decision import Decision, Status
     from safe_rl_gym.errors import FileFormatError, ModelMismatchWarning, ProblemError
     from safe_rl_gym.filter import SafetyFilter
     from safe_rl_gym.problem import Problem
@@ -32,7 +32,7 @@ __all__ = [
 # Imported on first use, so that `--help` and the bare environments do not wait for CasADi.
 _MODULES = {
     "CautiousMPC": "agents.cautious_mpc",
-    "Decision": "control.decision",
+    "Decision": "decision",
     "FileFormatError": "errors",
     "ModelMismatchWarning": "errors",
     "Problem": "problem",
@@ -40,7 +40,7 @@ _MODULES = {
     "SafeMPC": "agents.safe_mpc",
     "SafetyFilter": "filter",
     "StandStill": "agents.stand_still",
-    "Status": "control.decision",
+    "Status": "decision",
 }
 
 

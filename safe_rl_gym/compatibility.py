@@ -167,8 +167,9 @@ def _check_resolution(space: gym.Space, problem: Problem) -> None:
     declared = problem.declared
     if space.dtype is None or space.dtype.kind != "f" or declared.state_from_observation is not None:
         return
-    lost = np.finfo(space.dtype).eps / 2 * np.abs(problem.operating_range).max(axis=0)
-    for i in np.flatnonzero(lost > problem.plant.rounding + declared.sensor_noise):
+    plant = problem.plant
+    lost = np.finfo(space.dtype).eps / 2 * (np.abs(plant.anchor) + plant.scale)[: plant.n]
+    for i in np.flatnonzero(lost > problem.safeguards.bounds.reading):
         raise ProblemError(
             f"{space.dtype} observations round {declared.state_names[i]} by up to {lost[i]:.2g}, which is coarse for "
             "its range: declare that as its sensor_noise, measure it from a nearer origin, or observe in float64"

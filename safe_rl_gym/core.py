@@ -9,48 +9,72 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import DTypeLike
 
-from safe_rl_gym.control.actions import ActionFormat
-from safe_rl_gym.control.decision import PerformancePlan
-from safe_rl_gym.control.guard import Guard, GuardMemory
-from safe_rl_gym.control.settings import Settings
-from safe_rl_gym.learning.learner import Knowledge, Learner
+from safe_rl_gym.decision import Decision, PerformancePlan, SafetyPlan, Status
+from safe_rl_gym.guard import CERTIFIED, UNCERTIFIED, Plans
+from safe_rl_gym.learning.learner import Learner, Track
 from safe_rl_gym.numerics.arrays import Array, as_vector
 from safe_rl_gym.problem import Problem
+from safe_rl_gym.settings import Settings
+
+_STATUSES = tuple(Status)
 
 
 class Memory(NamedTuple):
     """One environment's plans, between two steps."""
 
-    guard: GuardMemory = GuardMemory()
+    plans: np.ndarray  # one `Plans`, which the guard changes in place
     performance: PerformancePlan | None = None
+
+    @classmethod
+    def empty(cls) -> "Memory":
+        return cls(Plans.new())
+
+    def copy(self) -> "Memory":
+        return Memory(self.plans.view(np.uint8).copy().view(Plans.dtype), self.performance)
 
 
 class Core:
     def __init__(
-        self, problem: Problem, settings: Settings, dtype: DTypeLike, knowledge: Knowledge | None = None
+        self, problem: Problem, settings: Settings, dtype: DTypeLike, tracks: list[Track] | None = None
     ) -> None:
-        self.problem, self.settings = problem, settings
-        self.learner = Learner(
-            problem.plant,
-            problem.prior,
-            knowledge.model if knowledge else problem.error_model,
-            settings.watch,
-            settings.update == "episode",
-            settings.beta,
-        )
-        if knowledge:
-            self.learner.restore(knowledge)
-        self.as_sent = ActionFormat(problem.declared.action_low, problem.declared.action_high, dtype)
-        self.guard = Guard(self.learner, problem.backups, settings, self.as_sent)
+        self.problem, self.settings, safeguards = problem, settings, problem.safeguards
+        self.guard = safeguards.guard(settings, dtype)
+        self.learner = Learner(safeguards.bounds, safeguards.models, settings)
+        self.learner.tracks = tracks or self.learner.tracks
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The parts pass data through shared arrays. Some picklers copy those apart, which would leave the
-        # certificate judging stale numbers, so a copy is built anew from what was learned.
-        return Core, (self.problem, self.settings, self.as_sent.dtype, self.learner.knowledge)
+    def __reduce__(self) -> tuple[Any, ...]:  # the native records hold addresses
+        return Core, (self.problem, self.settings, self.guard.dtype, self.learner.tracks)
 
     def deadline(self) -> float:
         """When a step that starts now must stop optimising."""
         return math.inf if self.settings.deadline is None else time.perf_counter() + self.settings.deadline
+
+    def decide(
+        self,
+        track: Track,
+        plans: np.ndarray,
+        state: Array,
+        wanted: Array | None,
+        deadline: float,
+        metric: Array | None = None,
+        performance: PerformancePlan | None = None,
+    ) -> Decision:
+        """See `Guard.decide`."""
+        learner, watch = self.learner, track.watch
+        code, intervened, numbers = self.guard.decide(
+            plans, learner.trusted(track, state), state, wanted, metric, deadline, learner.doubt(track)
+        )
+        safety = SafetyPlan(numbers, self.problem.backups) if code == CERTIFIED else None
+        action = numbers[: self.problem.n_actions]
+        code = UNCERTIFIED if watch.withdrawn else code  # every status rests on the declaration
+        track.promised = None if code == UNCERTIFIED else np.concatenate((state, action))
+        sent = action.astype(self.guard.dtype)
+        return Decision(state, sent, _STATUSES[code], intervened, watch.mismatch, safety, performance)
+
+    def end_episodes(self) -> None:
+        for track in self.learner.tracks:
+            self.learner.end_episode(track)
+            track.promised = None
 
     def target(self, following: Array, info: Mapping[str, Any]) -> Array:
         """What the learner trains on: the next state, or the reading that the problem names."""

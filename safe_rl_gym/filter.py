@@ -13,14 +13,12 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import ArrayLike
 
 from safe_rl_gym.compatibility import Witness, resolve_problem
-from safe_rl_gym.control.actions import Proposal
-from safe_rl_gym.control.chatter import Chatter
-from safe_rl_gym.control.decision import Decision
-from safe_rl_gym.control.guard import GuardMemory
-from safe_rl_gym.control.settings import make_settings
 from safe_rl_gym.core import Core, action_dtype
+from safe_rl_gym.decision import Decision
+from safe_rl_gym.guard import Plans
 from safe_rl_gym.numerics.arrays import Array, as_numbers
 from safe_rl_gym.problem import Problem
+from safe_rl_gym.settings import make_settings
 from safe_rl_gym.storage import agent_file
 
 DEFAULT_PENALTY = 1.0
@@ -46,10 +44,8 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     problem: Problem
-    _memory: GuardMemory
+    _plans: np.ndarray
     _half: Array
-    _identity: Array
-    _chatter: Chatter
     _witness: Witness
 
     def __init__(
@@ -78,10 +74,9 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.learning: bool = True
         self.last_decision: Decision | None = None
         self._state: Array | None = None
-        self._memory = GuardMemory()
+        self._plans = Plans.new()
         self._half = self.problem.plant.scale[self.problem.n_states :]
-        self._chatter = Chatter(self._half)
-        self._identity = np.eye(self.problem.n_actions)
+        self._limits: list[list[float]] = self.core.guard.limits.tolist()
         self._witness = Witness(env, self.problem)
 
     @property
@@ -98,10 +93,9 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._state, self._memory = None, GuardMemory()
-        self._chatter.reset()
+        self._state, self._plans = None, Plans.new()
         observation, info = self.env.reset(seed=seed, options=options)
-        self.core.learner.end_episode()
+        self.core.end_episodes()
         self._state = self._read(observation, None)
         return observation, info
 
@@ -112,18 +106,11 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         proposed = as_numbers(action, "the action")
         if proposed.shape != self._half.shape:
             raise ValueError(f"the action must have shape {self._half.shape}, got {proposed.shape}")
-        wanted = core.as_sent(proposed)
-        invalid = wanted.tolist() != proposed.tolist() and not core.as_sent.rounds_into_limits(proposed)
-        if invalid and np.isnan(wanted).any():
-            wanted = np.where(
-                np.isnan(wanted), core.guard.decide(state, None, self._memory, 0.0)[0].action, wanted
-            )
-        decision, self._memory = core.guard.decide(
-            state,
-            Proposal(wanted, self._metric, None, self._chatter.detected(wanted)),
-            self._memory,
-            core.deadline(),
-        )
+        track, (low, high) = core.learner.tracks[0], self._limits
+        wanted, invalid = proposed, not all(map(_between, low, proposed.tolist(), high))
+        if invalid:
+            wanted, invalid = self._within_limits(proposed, state)
+        decision = core.decide(track, self._plans, state, wanted, core.deadline())
         self.last_decision, applied = decision, decision.action
 
         self._state = None  # should the environment fail, its state is unknown
@@ -131,7 +118,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._state = following = self._read(observation, applied)
         learn = self.learning and not terminated  # the watch still sees a step that may hold a crash
         target = core.target(following, info) if learn else following
-        core.learner.observe(np.concatenate((state, applied)), following, target, learn)
+        core.learner.observe(track, np.concatenate((state, applied)), following, target, learn)
 
         info = info | {
             "proposed_action": proposed,
@@ -139,15 +126,12 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
             "intervened": decision.intervened or invalid,
             "invalid_action": invalid,
             "safety_status": decision.status.value,
-            "model_mismatch": core.learner.watch.mismatch,
+            "model_mismatch": track.watch.mismatch,
             "task_reward": float(reward),
         }
         if decision.intervened:
             correction = (applied - wanted) / self._half
             reward = float(reward) - self.penalty * float(correction.dot(correction))
-            self._chatter.record_correction(wanted, applied)
-        else:
-            self._chatter.reset()
         return observation, reward, terminated, truncated, info
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -173,13 +157,25 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         wrapper.core = core
         return wrapper
 
-    def _metric(self) -> Array:
-        return self._identity
+    def _within_limits(self, proposed: Array, state: Array) -> tuple[Array, bool]:
+        """The nearest action within the limits, and whether it differs by more than rounding."""
+        core = self.core
+        wanted = np.clip(proposed, *core.guard.limits)
+        with np.errstate(over="ignore"):
+            invalid = not np.array_equal(proposed.astype(core.guard.dtype), wanted)
+        if np.isnan(wanted).any():
+            backup = core.decide(core.learner.tracks[0], Plans.new(), state, None, 0.0).action
+            wanted = np.where(np.isnan(wanted), backup, wanted)
+        return wanted, invalid
 
     def _read(self, observation: Any, applied: np.ndarray | None) -> Array:
         state = self.problem.to_state(observation, "the environment's observation")
         self._witness.check(observation, applied)
         return state
+
+
+def _between(low: float, value: float, high: float) -> bool:
+    return low <= value <= high
 
 
 def _checked_penalty(penalty: Any) -> float:

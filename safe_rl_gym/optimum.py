@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safe_rl_gym.envs import ConstrainedEnv
-from safe_rl_gym.plant.tracing import trace
+from safe_rl_gym.tracing.trace import trace
 
 _IPOPT_OPTIONS = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", "max_iter": 1000}}
 

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
+from safe_rl_gym.derivation import derive
 from safe_rl_gym.errors import ProblemError
-from safe_rl_gym.learning.prior import derive_error_model, prior_step
 from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector, freeze
 from safe_rl_gym.plant.declaration import Declaration, Goal, Limits, Options, Parameters, declare
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.report import describe
-from safe_rl_gym.safe_set.derivation import derive_backups
 
 _SEED = 0
 
@@ -27,10 +26,9 @@ class Problem:
     Attributes:
         goal: Shape (n,), with NaN on the states that have no goal.
         state_weights: Shape (n,); the task cost of a step is the sum of weight * (state - goal)^2.
-        backups: The backup controllers, each with its safe set.
-        operating_range: Shape (2, n); nothing is certified outside this box.
-        prior: The CasADi function [state, action] -> next state whose error is learned.
-        error_model: The Gaussian process's prior on that error.
+        backups: The backup controllers that the certificate may use.
+        operating_range: Shape (2, n); the limits, within the declared operating range.
+        stride: The steps in a tick, for which a plan holds each action. It is 1 unless the plant is slow.
     """
 
     def __init__(self, declared: Declaration, goal: Goal) -> None:
@@ -44,9 +42,9 @@ class Problem:
         with threadpool_limits(1):
             self.plant = Plant(declared, self.goal, rng)
             self.state_weights = self.weights_for(self.goal)
-            self.backups, self.operating_range = derive_backups(self.plant, self.state_weights, rng)
-            self.prior = prior_step(self.plant)
-            self.error_model = derive_error_model(self.plant, self.prior, self.operating_range, rng)
+            self.safeguards = derive(self.plant, rng)
+        self.backups, self.stride = self.safeguards.backups, self.safeguards.bounds.tick.stride
+        self.operating_range = np.array([declared.operating_low, declared.operating_high])
         freeze(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -141,8 +139,8 @@ class Problem:
         return weights
 
     def report(self) -> str:
-        """What was derived, and what the guarantee rests on."""
-        return describe(self.plant, self.goal, self.backups, self.operating_range, self.error_model)
+        """What was derived, and what the guarantee rests on. An agent's own report adds what it has learned."""
+        return describe(self.safeguards, self.goal, self.plant.declared_box)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Problem":
         return self

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from safe_rl_gym.compatibility import Witness, resolve_problem
-from safe_rl_gym.control.decision import Decision
-from safe_rl_gym.control.settings import Settings, make_settings
 from safe_rl_gym.core import Core, Memory, action_dtype
+from safe_rl_gym.decision import Decision
+from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector
 from safe_rl_gym.plant.declaration import Goal
 from safe_rl_gym.problem import Problem
+from safe_rl_gym.settings import Settings, make_settings
 from safe_rl_gym.storage import agent_file
 
 
@@ -58,7 +59,7 @@ class Agent(ABC):
         self._rng = np.random.default_rng(seed)
 
     @abstractmethod
-    def _decide(self, state: Array, memory: Memory) -> tuple[Decision, Memory]: ...
+    def _decide(self, track: Track, state: Array, memory: Memory) -> Decision: ...
 
     @property
     def settings(self) -> Settings:
@@ -81,7 +82,7 @@ class Agent(ABC):
     def reset(self) -> None:
         """Start a new episode. Forgetting this is safe, as a jump in the state has the same effect on safety."""
         self._memories = []
-        self.core.learner.end_episode()
+        self.core.end_episodes()
 
     def predict(
         self,
@@ -97,26 +98,19 @@ class Agent(ABC):
         """
         states, batched = self._states(observation, "the observation")
         own = state is None and episode_start is None
-        starts = np.zeros(len(states), bool) if episode_start is None else np.ravel(episode_start)
-        memories = self._memories if own else self._carried(state, starts, len(states))
+        memories = self._memories if own else self._carried(state, episode_start, states)
         if len(memories) != len(states):
-            memories = [Memory()] * len(states)
-        learner, results = self.core.learner, []
-        for index, (now, memory) in enumerate(zip(states, memories, strict=True)):
-            learner.select(index)
-            # Any other start is recognised by its jump, and may belong to an evaluation in mid-episode.
-            if starts[index] and learner.continues(learner.track, now):
-                learner.end_episode(index)
-            results.append(self._decide(now, memory))
-        learner.select(0)
-        decisions, memories = zip(*results, strict=True)
+            memories = [Memory.empty() for _ in states]
+        track = self.core.learner.track
+        decisions = tuple([self._decide(track(index), now, memories[index]) for index, now in enumerate(states)])
+        memories = [Memory(memory.plans, each.performance) for memory, each in zip(memories, decisions, strict=True)]
         self.last_decisions, self._unobserved = decisions, dict(enumerate(decisions))
         if own:
-            self._memories = list(memories)
+            self._memories = memories
         action = (
             np.array([decision.action for decision in decisions]) if batched else decisions[0].action.copy()
         )
-        return action, None if own else memories
+        return action, None if own else tuple(memories)
 
     def observe(
         self,
@@ -143,11 +137,7 @@ class Agent(ABC):
                 len(following)
             )
         learner = self.core.learner
-        learner.select(self._environment_at(z))
-        try:
-            learner.observe(z, following, target, learn=not terminated)
-        finally:  # the warning may have been made an error
-            learner.select(0)
+        learner.observe(learner.tracks[self._environment_at(z)], z, following, target, learn=not terminated)
 
     def fit(self, observations: ArrayLike, actions: ArrayLike, next_observations: ArrayLike) -> Self:
         """Learn from logged steps, one per row. Steps at a limit, and lone wild ones, are left out."""
@@ -161,10 +151,10 @@ class Agent(ABC):
             )
         if not np.isfinite(applied).all():
             raise ValueError("actions must be finite")
-        self.core.learner.end_episode()
+        self.core.end_episodes()
         for z, target in zip(np.hstack([states, applied.reshape(-1, m)]), following, strict=True):
-            self.core.learner.observe(z, target, target, logged=True)
-        self.core.learner.end_episode()
+            self.core.learner.observe(self.core.learner.tracks[0], z, target, target, logged=True)
+        self.core.end_episodes()
         return self
 
     def learn(self, total_timesteps: int) -> Self:
@@ -186,7 +176,7 @@ class Agent(ABC):
             witness.check(observation, info.get("applied_action", action))
             self.observe(before, action, observation, info, terminated=terminated)
             ended = terminated or truncated
-        self.core.learner.end_episode()
+        self.core.end_episodes()
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -252,21 +242,25 @@ class Agent(ABC):
             self.problem.to_state(row, f"row {index} of {name}") for index, row in enumerate(numbers)
         ], True
 
-    @staticmethod
-    def _carried(state: Sequence[Memory] | None, starts: np.ndarray, count: int) -> Sequence[Memory]:
+    def _carried(
+        self, state: Sequence[Memory] | None, episode_start: ArrayLike | None, states: list[Array]
+    ) -> list[Memory]:
+        """Copies of the plans that the caller carries, as the guard changes them."""
+        count, learner = len(states), self.core.learner
+        starts = np.zeros(count, bool) if episode_start is None else np.ravel(episode_start)
         if len(starts) != count:
             raise ValueError(f"episode_start has {len(starts)} entries for {count} observations")
+        if state is not None and not (
+            isinstance(state, Sequence) and len(state) == count and all(isinstance(each, Memory) for each in state)
+        ):
+            raise ValueError(f"state must be None, or what predict returned for the same {count} environments")
+        for index in np.flatnonzero(starts):
+            # Any other start is recognised by its jump, and may belong to an evaluation in mid-episode.
+            if learner.continues(track := learner.track(int(index)), states[index]):
+                learner.end_episode(track)
         if state is None:
             return []
-        if not (
-            isinstance(state, Sequence)
-            and len(state) == count
-            and all(isinstance(each, Memory) for each in state)
-        ):
-            raise ValueError(
-                f"state must be None, or what predict returned for the same {count} environments"
-            )
-        return [Memory() if start else memory for start, memory in zip(starts, state, strict=True)]
+        return [Memory.empty() if start else memory.copy() for start, memory in zip(starts, state, strict=True)]
 
 
 def _checked_seed(seed: Any) -> int | None:

@@ -1,8 +1,11 @@
 """The paper's baseline without a safety trajectory."""
 
+import numpy as np
+
 from safe_rl_gym.agents.planning import PlanningAgent
-from safe_rl_gym.control.decision import Decision, Status
+from safe_rl_gym.decision import Decision, Status
 from safe_rl_gym.core import Memory
+from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.numerics.arrays import Array
 
 
@@ -12,14 +15,12 @@ class CautiousMPC(PlanningAgent):
     It checks no way back, so its status is always "uncertified". See `Agent` for the arguments.
     """
 
-    def _decide(self, state: Array, memory: Memory) -> tuple[Decision, Memory]:
+    def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
         core = self.core
-        proposal = self.planner.propose(state, memory.performance, core.deadline())
+        proposal = self.planner.propose(state, core.learner.belief(track), memory.performance, core.deadline())
         if proposal is None:
-            action, plan = core.guard.decide(state, None, memory.guard, 0.0)[0].action, None
+            action, plan = core.decide(track, Memory.empty().plans, state, None, 0.0).action, None
         else:
-            action, plan = proposal.action.astype(core.as_sent.dtype), proposal.performance
-        core.learner.track.promised = None
-        return Decision(
-            state, action, Status.UNCERTIFIED, False, core.learner.watch.mismatch, None, plan
-        ), Memory(performance=plan)
+            action, plan = np.clip(proposal.action, *core.guard.limits).astype(core.guard.dtype), proposal.plan
+        track.promised = None
+        return Decision(state, action, Status.UNCERTIFIED, False, track.watch.mismatch, None, plan)

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 
 from safe_rl_gym.agents.base import Agent
-from safe_rl_gym.control.performance import PerformancePlanner
+from safe_rl_gym.planning.planner import PerformancePlanner
 from safe_rl_gym.core import Core
 from safe_rl_gym.plant.declaration import Goal
 
@@ -16,16 +16,16 @@ class PlanningAgent(Agent):
         self._build_planner()
 
     def _build_planner(self) -> None:
-        self.planner = PerformancePlanner(self.problem, self.core.learner, self.settings, self.core.as_sent)
+        self.planner = PerformancePlanner(self.problem, self.settings)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"planner": None}  # it is bound to the core's arrays; see `Core.__reduce__`
+        return self.__dict__ | {"planner": None}  # its native records hold addresses
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._build_planner()
-        self.planner.cost.aim(self.goal)
+        self.planner.aim(self.goal)
 
     def set_goal(self, goal: Goal) -> None:
-        self.planner.cost.aim(self.problem.declared.check_goal(goal))
+        self.planner.aim(self.problem.declared.check_goal(goal))
         super().set_goal(goal)

@@ -1,8 +1,9 @@
 """SafeMPC, after Koller et al., "Learning-based Model Predictive Control for Safe Reinforcement Learning"."""
 
 from safe_rl_gym.agents.planning import PlanningAgent
-from safe_rl_gym.control.decision import Decision
+from safe_rl_gym.decision import Decision
 from safe_rl_gym.core import Memory
+from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.numerics.arrays import Array
 
 
@@ -13,10 +14,13 @@ class SafeMPC(PlanningAgent):
     first, and the guard then finds the certifiable first action that costs that plan least.
     """
 
-    def _decide(self, state: Array, memory: Memory) -> tuple[Decision, Memory]:
-        deadline = self.core.deadline()
-        proposal = self.planner.propose(state, memory.performance, deadline)
-        decision, guard = self.core.guard.decide(state, proposal, memory.guard, deadline)
-        if decision.performance and decision.intervened:
-            decision = decision._replace(performance=self.planner.bend(decision.performance, decision.action))
-        return decision, Memory(guard, decision.performance)
+    def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
+        core = self.core
+        deadline = core.deadline()
+        proposal = self.planner.propose(state, core.learner.belief(track), memory.performance, deadline)
+        if proposal is None:
+            return core.decide(track, memory.plans, state, None, deadline)
+        decision = core.decide(track, memory.plans, state, proposal.action, deadline, proposal.metric, proposal.plan)
+        if decision.intervened:
+            self.planner.bend(proposal.plan, decision.action)
+        return decision

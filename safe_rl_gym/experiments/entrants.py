@@ -14,8 +14,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from safe_rl_gym.control.settings import Settings as ControlSettings
-from safe_rl_gym.control.settings import make_settings
+from safe_rl_gym.settings import Settings as ControlSettings
+from safe_rl_gym.settings import make_settings
 from safe_rl_gym.experiments.inputs import (
     InputError,
     Keywords,

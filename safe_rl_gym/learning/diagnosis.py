@@ -1,18 +1,21 @@
 """Telling the user which declaration the plant has broken."""
 
-import numpy as np
-from scipy.optimize import least_squares
+from collections.abc import Sequence
 
-from safe_rl_gym.learning.explanation import Explainer
+import numpy as np
+
+from safe_rl_gym.certificate.plants import HIGH, LOW
+from safe_rl_gym.learning.parameter_set import ParameterSet
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.dynamics import FINE
+from safe_rl_gym.plant.model import Bounds
 from safe_rl_gym.plant.plant import Plant
 
+_PULL = 0.3  # towards the middle of the ranges, which settles what the evidence leaves open
 
-@np.errstate(all="ignore")  # far outside their ranges, the parameters may overflow the equations
-def advise(plant: Plant, explainer: Explainer, watch: Watch) -> str:
-    """Why the watch has withdrawn the promise, and what to declare instead."""
+
+def advise(bounds: Bounds, watch: Watch, explanations: Sequence[ParameterSet | None]) -> str:
+    """Why the watch has withdrawn the promise, and what to declare instead. Each miss has an explanation, or None."""
     if watch.crashed:
         finding = "The plant broke a limit under a safe status, so no safety is claimed from now on"
     elif watch.recurring:
@@ -24,55 +27,70 @@ def advise(plant: Plant, explainer: Explainer, watch: Watch) -> str:
             f"{finding}: no single step has contradicted the declaration, so look for a plant just outside its "
             "ranges, or an error just above its bound. If there is none, please report this as a fault"
         )
-    singly = [explainer.search(row[None], watch.explanation) for row in watch.evidence]
-    if all(each is not None for each in singly) and len(watch.explanation):
-        return f"{finding}: {_on_varying(plant, np.array([watch.former_explanation, watch.explanation, *singly]))}."
-    tolerance = explainer.tolerances(watch.evidence, watch.explanation).max(axis=0)
-    return f"{finding}: {_on_ranges(plant, watch.evidence, tolerance)}."
+    boxes = [each.box for each in explanations if each]
+    if len(boxes) == len(explanations) and bounds.plant.k:
+        return f"{finding}: {_on_varying(bounds.plant, np.array(boxes))}."
+    return f"{finding}: {_on_ranges(bounds, watch.evidence)}."
 
 
-def _on_varying(plant: Plant, explanations: Array) -> str:
-    """For steps that each have an explanation, but no common one."""
-    declared = plant.declared
-    spread = np.ptp(explanations, axis=0) / (declared.parameter_high - declared.parameter_low)
-    advice = (
-        f"each step fits the ranges, but {declared.parameter_names[int(spread.argmax())]!r} would have to change "
-        "between steps, and a range stands for a constant. Bound the effect of whatever varies, or is missing "
-        "from the equations, with model_error or disturbance"
-    )
-    return advice + '; if it changes only at a reset, declare parameters_change="reset"' * declared.one_plant
+@np.errstate(all="ignore")  # far outside their ranges, the parameters may overflow the equations
+def fit_freely(bounds: Bounds, evidence: Array) -> tuple[Array, Array]:
+    """The parameters that fit rows [state, action, next state] best, free of their ranges, and each state's miss."""
+    from scipy.optimize import least_squares  # slow to import, and needed only by a wrong plant
 
-
-def _on_ranges(plant: Plant, evidence: Array, tolerance: Array) -> str:
-    """Fit the parameters, free of their ranges, to rows [state, action, next state] that no declared plant gives."""
-    declared = plant.declared
-    z, following = np.vsplit(evidence.T, [plant.n + plant.m])
-    middle = declared.nominal_parameters
-    half = (declared.parameter_high - declared.parameter_low) / 2
+    plant, declared = bounds.plant, bounds.plant.declared
+    z, following = np.hsplit(evidence, [plant.n + plant.m])
+    middle, half = declared.nominal_parameters, (declared.parameter_high - declared.parameter_low) / 2
+    tolerance = _tolerance(bounds)
 
     def residuals(position: Array) -> Array:
-        parameters = np.repeat((middle + half * position)[:, None], z.shape[1], axis=1)
-        return ((plant.dynamics.step_many(z, parameters, FINE) - following) / tolerance[:, None]).ravel()
+        """A position is in half-ranges from the middle."""
+        coefficients = plant.coefficients.of_parameters(middle + half * position).full().ravel()
+        return ((plant.step.step_many(z, coefficients, 2) - following) / tolerance).ravel()
 
-    # A position is in half-ranges from the middle, which a weak pull prefers.
     position = np.zeros(len(half))
     if len(half) and np.isfinite(residuals(position)).all():
-        position = least_squares(lambda at: np.r_[residuals(at), 0.3 * at], position, max_nfev=100).x
-
+        position = least_squares(lambda at: np.r_[residuals(at), _PULL * at], position, max_nfev=100).x
     if np.linalg.norm(residuals(position.clip(-1, 1))) < 2 * np.linalg.norm(residuals(position)):
         position = position.clip(-1, 1)  # wider ranges would hardly help
-    left = np.nan_to_num(np.abs(residuals(position)).reshape(following.shape).max(axis=1), nan=np.inf)
+    left = np.nan_to_num(np.abs(residuals(position)).reshape(following.shape).max(axis=0), nan=np.inf)
+    return middle + half * position, left * tolerance
+
+
+def _tolerance(bounds: Bounds) -> Array:
+    plant = bounds.plant
+    slopes = np.abs(plant.linearise(plant.step, plant.anchor, plant.nominal))
+    noise = bounds.reading + slopes @ np.r_[bounds.reading, bounds.disturbance]
+    return bounds.step_error + bounds.relative_error * plant.reach + noise
+
+
+def _on_varying(plant: Plant, boxes: Array) -> str:
+    """For steps that each have an explanation, but none in common with the earlier ones."""
+    # They disagree most on the coefficient that they pin down best.
+    overlap = (boxes[:, HIGH].min(axis=0) - boxes[:, LOW].max(axis=0)) / np.diff(plant.coefficients.ranges, axis=0)[0]
+    names = " or ".join(repr(plant.declared.parameter_names[i]) for i in plant.coefficients.members[overlap.argmin()])
+    advice = (
+        f"each step fits the ranges, but {names} would have to change between steps, and a range stands for a "
+        "constant. Bound the effect of whatever varies, or is missing from the equations, with model_error or disturbance"
+    )
+    return advice + '; if it changes only at a reset, declare parameters_change="reset"' * plant.declared.one_plant
+
+
+def _on_ranges(bounds: Bounds, evidence: Array) -> str:
+    declared = bounds.plant.declared
+    (low, high), (best, left) = declared.parameter_ranges, fit_freely(bounds, evidence)
+    outside = np.maximum(low - best, best - high) / (high - low)
     advice = [
-        f"widen the range of {declared.parameter_names[i]!r}, now ({declared.parameter_low[i]:g}, "
-        f"{declared.parameter_high[i]:g}), to hold about {middle[i] + half[i] * position[i]:.3g}"
-        for i in np.argsort(-np.abs(position))
-        if abs(position[i]) > 1
+        f"widen the range of {declared.parameter_names[i]!r}, now ({low[i]:g}, {high[i]:g}), to hold about {best[i]:.3g}"
+        for i in np.argsort(-outside)
+        if outside[i] > 1e-9
     ]
-    if left.max() > 1 or not advice:
-        j = int(left.argmax())
+    excess = left / _tolerance(bounds)
+    if excess.max() > 1 or not advice:
+        j = int(excess.argmax())
         advice.append(
             f"{'that alone does not explain' if advice else 'no parameter range explains'} "
-            f"{declared.state_names[j]}, which stays off by {left[j] * tolerance[j]:.2g} a step, so check its "
+            f"{declared.state_names[j]}, which stays off by {left[j]:.2g} a step, so check its "
             "sensor and a simulator's integrator, give a range to a constant in the equations, or raise its model_error"
         )
     return "; ".join(advice)

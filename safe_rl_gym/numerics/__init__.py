@@ -1,1 +1,1 @@
-"""Arrays, fast calls into CasADi, and the QP solver. Nothing here knows about control."""
+"""Arrays, native code, enclosures and the QP solver. Nothing here knows about control."""

@@ -1,12 +1,14 @@
 """The array type, and the checks that turn a caller's numbers into one."""
 
 import math
+from enum import Enum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
+Indices = NDArray[np.int64]
 Symbolic = Any  # a CasADi expression; CasADi's own types are too loose to check
 
 
@@ -30,21 +32,6 @@ def as_vector(value: Any, size: int, name: str, error: type[ValueError] = ValueE
     return vector
 
 
-def geometric_steps(last: int, ratio: float = 1.12) -> NDArray[np.intp]:
-    """0, 1, 2, ... at first, then ever sparser, up to `last`."""
-    count = int(np.log(last + 1) / np.log(ratio)) + 2
-    return np.unique(np.round(np.geomspace(1, last + 1, count)).astype(np.intp) - 1)
-
-
-def envelope(values: Array, x: Array) -> Array:
-    """[a, b] with values <= a + b * x at every point, lowest at a typical x: (N, ...) and (N,) -> (2, ...)."""
-    flat = np.nan_to_num(values.reshape(len(x), -1))
-    slopes = np.r_[0, np.geomspace(0.02, 20, 30)][:, None] * flat.max(axis=0)
-    offsets = np.array([(flat - slope * x[:, None]).max(axis=0).clip(0) for slope in slopes])
-    best = np.argmin(offsets + slopes * np.quantile(x, 0.35), axis=0), np.arange(flat.shape[1])
-    return np.array([offsets[best], slopes[best]]).reshape(2, *values.shape[1:])
-
-
 def freeze(value: Any) -> None:
     """Make every array that can be reached through public attributes and tuples read-only."""
     if isinstance(value, np.ndarray):
@@ -52,7 +39,7 @@ def freeze(value: Any) -> None:
     elif isinstance(value, tuple):
         for each in value:
             freeze(each)
-    elif type(value).__module__.startswith("safe_rl_gym."):
+    elif type(value).__module__.startswith("safe_rl_gym.") and not isinstance(value, Enum):
         freeze(tuple(each for name, each in vars(value).items() if not name.startswith("_")))
 
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 import casadi as ca
 from llvmlite import ir
 
-LANES = 16
+LANES = 8
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(64), LANES)
+_BLOCK = 2000  # instructions; LLVM takes more than linear time over a longer block
 # Each constant in two parts. The first ends in zero bits, so its product with a whole number is exact.
 _PI = (3.1415926534682512, 1.2154201013012384e-10)
 _LOG_2 = (0.6931471803691238, 1.9082149292705877e-10)
@@ -163,26 +164,26 @@ OPERATIONS: dict[int, Callable[..., ir.Value]] = {
 }
 
 
-def can_translate(function: ca.Function) -> bool:
-    """False if the graph calls another function, such as a look-up table's spline."""
-    known = {*OPERATIONS, ca.OP_CONST, ca.OP_INPUT, ca.OP_OUTPUT}
-    return all(function.instruction_id(k) in known for k in range(function.n_instructions()))
-
-
 def translate(
-    function: ca.Function, builder: ir.IRBuilder, read: Callable[[int, int], ir.Value]
-) -> dict[int, ir.Value]:
-    """Emit the graph, and return its first output's entries. `read(input, entry)` emits a load."""
-    on, work, results = Arithmetic(builder), {}, {}
+    function: ca.Function,
+    builder: ir.IRBuilder,
+    read: Callable[[int], ir.Value],
+    write: Callable[[int, ir.Value], None],
+) -> None:
+    """Emit a graph of one input and one output. `read` and `write` emit the access to an entry of each."""
+    on, work = Arithmetic(builder), {}
     for k in range(function.n_instructions()):
+        if k % _BLOCK == 0:
+            following = builder.append_basic_block()
+            builder.branch(following)
+            builder.position_at_end(following)
         operation, target = function.instruction_id(k), function.instruction_output(k)
         sources = function.instruction_input(k)
         if operation == ca.OP_CONST:
             work[target[0]] = constant(function.instruction_constant(k))
         elif operation == ca.OP_INPUT:
-            work[target[0]] = read(*sources)
+            work[target[0]] = read(sources[1])
         elif operation == ca.OP_OUTPUT:
-            results[target[1]] = work[sources[0]]
+            write(target[1], work[sources[0]])
         else:
             work[target[0]] = OPERATIONS[operation](on, *(work[source] for source in sources))
-    return results

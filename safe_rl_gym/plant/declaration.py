@@ -12,12 +12,9 @@ from numpy.typing import ArrayLike
 
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector, frozen
-from safe_rl_gym.plant.tracing import trace
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_CONSTRAINTS, MAX_PARAMETERS, MAX_STATES
+from safe_rl_gym.tracing.trace import trace
 
-MAX_STATES = 12
-MAX_ACTIONS = 6
-MAX_PARAMETERS = 32
-MAX_CONSTRAINTS = 100
 _CHOICES = {
     "parameters_change": ("reset", "never"),
     "prior": ("nonlinear", "linear"),
@@ -51,6 +48,7 @@ class Options(TypedDict, total=False):
     cost: Callable[..., Any] | None  # cost(x, u, goal), a number per step, in place of the state weights
     saturating_residual: Callable[..., Any] | None  # r(x) in the saturating cost 1 - exp(-|r|^2 / 2)
     backup_gain: ArrayLike | None  # (m, n) K in u = u_s + K (x - x_s), in place of the searched gain
+    backup: Callable[..., Any] | None  # law(x, p), a backup action of your own. p holds the middle of each range
     state_from_observation: Callable[[Array], ArrayLike] | None
     state_names: Sequence[str] | None
 
@@ -87,6 +85,7 @@ class Declaration:
     cost: ca.Function | None
     saturating_residual: ca.Function | None
     backup_gain: Array | None
+    backup: ca.Function | None  # x -> action
     state_from_observation: Callable[[Array], ArrayLike] | None
     state_names: tuple[str, ...]
 
@@ -250,6 +249,7 @@ def declare(
         cost=_cost(options.get("cost"), x, u, states, actions),
         saturating_residual=_residual(options.get("saturating_residual"), x, states),
         backup_gain=_gain(options.get("backup_gain"), m, n),
+        backup=_law(options.get("backup"), x, m, ranges, states),
         state_from_observation=options.get("state_from_observation"),
         state_names=names,
     )
@@ -305,6 +305,18 @@ def _gain(value: ArrayLike | None, m: int, n: int) -> Array | None:
     if gain.shape != (m, n) or not np.isfinite(gain).all():
         raise ProblemError(f"backup_gain must be finite, of shape ({m}, {n}); got shape {gain.shape}")
     return gain
+
+
+def _law(
+    law: Callable[..., Any] | None, x: ca.SX, m: int, ranges: dict[str, tuple[float, float]], states: Limits
+) -> ca.Function | None:
+    if law is None:
+        return None
+    middle = {name: (low + high) / 2 for name, (low, high) in ranges.items()}
+    action = trace(law, "backup(x, p)", x, middle, limits=[states, ranges])
+    if action.numel() != m:
+        raise ProblemError(f"backup(x, p) returns {action.numel()} values, but action_limits has {m} actions")
+    return ca.Function("backup", [x], [action])
 
 
 def _cost(

@@ -1,83 +1,116 @@
-"""One step of any plausible plant: symbolically, linearised, or at many points at once."""
+"""The equations as a step over one or more sampling periods, compiled."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 import casadi as ca
 import numpy as np
 
-from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array, Symbolic
-from safe_rl_gym.numerics.batched import Batched
-from safe_rl_gym.plant.declaration import Declaration
+from safe_rl_gym.numerics.enclosure import enclose
+from safe_rl_gym.numerics.kernel import Kernel
+from safe_rl_gym.numerics.native import fill
+from safe_rl_gym.plant.flow import Flow, Stepper, advance_many
 
 MAX_SUBSTEPS = 50
-FINE = 3  # how many times more substeps stand for the true flow
-_PLANTS_FOR_STIFFNESS = 64
 _RATE_PER_SUBSTEP = 0.9  # a Runge-Kutta step is then accurate to about 0.5% on the fastest mode
+_EXACT_STRIDE = 8  # a user's step is repeated up to this often. Beyond that, integrating it is quicker
+_SLOW_STEP = 0.1  # provided that no mode changes by more than this share in one step
+
+
+class Rate:
+    """A state's rate of change, as kernels: enclosed on a box, and integrated over a substep."""
+
+    def __init__(self, x: Symbolic, others: Symbolic, rate: Symbolic, stages: int) -> None:
+        inputs, h = ca.vertcat(x, others), ca.SX.sym("h")
+        centre, radius = (ca.SX.sym("s", inputs.numel()) for _ in range(2))
+        value, remainder, slopes = enclose(inputs, rate, centre, radius)
+        self.rows, self.columns = (np.array(each, np.int64) for each in slopes.sparsity().get_triplet())
+        self.enclosure = Kernel.of([centre, radius], [value, remainder, *slopes.nonzeros()])
+
+        f, change = ca.Function("rate", [x, others], [rate]), rate
+        if stages > 1:
+            k2 = f(x + h / 2 * rate, others)
+            k3 = f(x + h / 2 * k2, others)
+            change = h / 6 * (rate + 2 * (k2 + k3) + f(x + h * k3, others))
+        self.substep = Kernel.of([inputs, h], [x + change])
+        self.n, self.inputs, self.stages = x.numel(), inputs.numel(), stages
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """The plant over `stride` sampling periods of one held action."""
+
+    rate: Rate
+    stride: int
+    substeps: int
+    h: float
+
+    def step_many(self, z: Array, coefficients: Array, refinement: int = 1) -> Array:
+        """(..., n + m) and (..., k) -> (..., n), with `refinement` times the integrator's substeps."""
+        shape = np.broadcast_shapes(z.shape[:-1], coefficients.shape[:-1])
+        points = np.empty((*shape, self.rate.inputs))
+        points[..., : z.shape[-1]], points[..., z.shape[-1] :] = z, coefficients
+        advance_many(self._stepper, _scratch(), points.reshape(-1, self.rate.inputs), refinement)
+        return points[..., : self.rate.n]
+
+    def slopes(self, z: Array, coefficients: Array, low: Array, high: Array) -> Array:
+        """(..., n, n + m): secants from z with one entry at `low`, to z with it at `high`."""
+        along = np.eye(z.shape[-1], dtype=bool)
+        ends = [
+            self.step_many(np.where(along, end[..., None, :], z[..., None, :]), coefficients[..., None, :])
+            for end in (low, high)
+        ]
+        return ((ends[1] - ends[0]) / (high - low)[..., None]).mT
+
+    def write(self, steppers: np.ndarray, **errors: Array) -> None:
+        rate = self.rate
+        fill(steppers, n=rate.n, inputs=rate.inputs, stages=rate.stages, **errors)
+        fill(steppers, stride=self.stride, substeps=self.substeps, h=self.h)
+        fill(steppers, substep=rate.substep.address, rate=rate.enclosure.address)
+        fill(steppers, count=len(rate.rows), rows=rate.rows, columns=rate.columns)
+
+    @cached_property
+    def _stepper(self) -> np.ndarray:
+        steppers = Stepper.new()
+        self.write(steppers)
+        return steppers
+
+    def __reduce__(self) -> tuple:  # a kernel's address holds only in this process
+        return Clock, (self.rate, self.stride, self.substeps, self.h)
 
 
 class Dynamics:
-    """The declared equations as a step (z, p) -> next state, with z = [state, action]."""
+    """Makes the clocks for one plant's equations."""
 
-    def __init__(self, declared: Declaration, equilibrium: Array, rng: np.random.Generator) -> None:
-        self.declared, n = declared, declared.n_states
-        z, p = ca.SX.sym("z", len(equilibrium)), ca.SX.sym("p", len(declared.parameter_names))
-        self.substeps = self._count_substeps(z, p, equilibrium, rng) if declared.continuous else 1
-        following = z[:n]
-        for _ in range(self.substeps):
-            following = self._substep(following, z[n:], p, declared.dt / self.substeps)
-        self.step = ca.Function("step", [z, p], [following], {"cse": True})
-        following = self.step(z, p)
-        self._linearise = ca.Function("linearise", [z, p], [following, ca.jacobian(following, z)])
+    def __init__(self, equations: ca.Function, continuous: bool, dt: float) -> None:
+        self._equations, self._continuous, self._dt = equations, continuous, dt
+        self._rate = self._build_rate(integrated=continuous)
 
-        seconds = ca.SX.sym("seconds")
-        substep = self._substep(z[:n], z[n:], p, seconds)
-        self._substep_many = Batched(
-            ca.Function("substep", [z[:n], ca.vertcat(z[n:], p), seconds], [substep], {"cse": True})
-        )
+    def clock(self, stride: int, fastest: float) -> Clock:
+        """`fastest` is the size of the rate's largest eigenvalue, per sampling period."""
+        substeps = max(1, int(np.ceil(fastest * stride / _RATE_PER_SUBSTEP)))
+        if self._continuous:
+            return Clock(self._rate, stride, substeps, stride * self._dt / substeps)
+        if stride <= _EXACT_STRIDE or fastest > _SLOW_STEP:
+            return Clock(self._rate, stride, stride, 1.0)
+        return Clock(self._rate_of_steps, stride, substeps, stride / substeps)
 
-    def step_many(self, z: Array, parameters: Array, refinement: int = 1) -> Array:
-        """(n + m, N) and (k, N) -> (n, N), with `refinement` times the substeps of `step`."""
-        declared, n = self.declared, self.declared.n_states
-        count = self.substeps * refinement if declared.continuous else 1
-        return self._substep_many(
-            z[:n], np.concatenate((z[n:], parameters)), np.array([declared.dt / count]), count
-        )
+    @cached_property
+    def _rate_of_steps(self) -> Rate:
+        return self._build_rate(integrated=True)
 
-    def linearise(self, z: Array, parameters: Array) -> tuple[Array, Array]:
-        """Each plant's next state, (plants, n), and Jacobian, (plants, n, n + m)."""
-        values, jacobians = self._linearise.map(len(parameters))(z, parameters.T)
-        values = values.full().T
-        jacobians = np.array(np.hsplit(jacobians.full(), len(parameters)))
-        if not (np.isfinite(values).all() and np.isfinite(jacobians).all()):
-            raise ProblemError(
-                f"the model or its derivative is not finite at the equilibrium {z}: keep the parameter ranges "
-                "off any division by zero, and smooth a square root that starts there"
-            )
-        return values, jacobians
+    def _build_rate(self, integrated: bool) -> Rate:
+        f = self._equations
+        x, u, p = (ca.SX.sym("s", f.size1_in(i)) for i in range(3))
+        rate = f(x, u, p) if self._continuous else f(x, u, p) - x
+        if integrated and not self._continuous:
+            # To second order, many small steps follow the change that is made half a step earlier.
+            earlier = x - rate / 2
+            rate = f(earlier, u, p) - earlier
+        return Rate(x, ca.vertcat(u, p), rate, 4 if integrated else 1)
 
-    def _count_substeps(self, z: ca.SX, p: ca.SX, equilibrium: Array, rng: np.random.Generator) -> int:
-        """An estimate, which safety does not rest on: the integrator's error is measured, and allowed for."""
-        declared, n = self.declared, self.declared.n_states
-        rate = declared.equations(z[:n], z[n:], p)
-        jacobian = ca.Function("jacobian", [z, p], [ca.jacobian(rate, z[:n])])
-        plants = [*declared.parameter_ranges, *declared.draw_parameters(_PLANTS_FOR_STIFFNESS, rng)]
-        matrices = np.nan_to_num(
-            [jacobian(equilibrium, plant).full() for plant in plants], posinf=0, neginf=0
-        )
-        fastest = np.abs(np.linalg.eigvals(matrices)).max()
-        count = max(1, int(np.ceil(fastest * declared.dt / _RATE_PER_SUBSTEP)))
-        if count > MAX_SUBSTEPS:
-            raise ProblemError(
-                f"the equations are too stiff for dt: their fastest mode, {fastest:.3g} per second, needs {count} "
-                f"integration steps and the limit is {MAX_SUBSTEPS}. Leave that mode out, or use Problem.from_step"
-            )
-        return count
 
-    def _substep(self, x: ca.SX, u: ca.SX, p: ca.SX, h: Symbolic) -> ca.SX:
-        f = self.declared.equations
-        if not self.declared.continuous:
-            return f(x, u, p)
-        k1 = f(x, u, p)
-        k2 = f(x + h / 2 * k1, u, p)
-        k3 = f(x + h / 2 * k2, u, p)
-        k4 = f(x + h * k3, u, p)
-        return x + h / 6 * (k1 + 2 * (k2 + k3) + k4)
+@cache
+def _scratch() -> np.ndarray:
+    return Flow.new()

@@ -4,96 +4,107 @@ import casadi as ca
 import numpy as np
 
 from safe_rl_gym.errors import ProblemError
-from safe_rl_gym.numerics.arrays import Array, Symbolic
-from safe_rl_gym.numerics.buffered import Buffered
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.coefficients import Coefficients
 from safe_rl_gym.plant.declaration import Declaration
+
+_ITERATIONS, _SLIDING_ITERATIONS = 40, 15
+_RESTARTS = 200
+_NUDGE = 1e-6  # in scales
+_ACROSS_DEAD_BAND = 0.6  # in half-ranges of an action
 
 
 class Equilibria:
-    """Newton's method on the equilibrium condition, over z = [state, action]."""
+    """Newton's method on the equilibrium condition, over z = [state, action], from many starts at once."""
 
-    def __init__(self, declared: Declaration) -> None:
-        self._declared = declared
-        n = declared.n_states
-
-        def drift(z: Symbolic) -> dict[str, Symbolic]:
-            change = declared.equations(z[:n], z[n:], declared.nominal_parameters)
-            change = change if declared.continuous else change - z[:n]
-            return {"drift": change, "jacobian": ca.jacobian(change, z).T}
-
-        self._drift = Buffered.build(
-            drift, {"z": np.zeros(n + declared.n_actions)}, {"jacobian": (n, -1)}, ca.SX
-        )
+    def __init__(self, declared: Declaration, coefficients: Coefficients) -> None:
+        self._declared, n = declared, declared.n_states
+        z = ca.SX.sym("z", n + declared.n_actions)
+        change = coefficients.equations(z[:n], z[n:], coefficients.ranges.mean(axis=0))
+        self._change = ca.Function("change", [z], [declared.dt * change if declared.continuous else change - z[:n]])
         self.low = np.r_[declared.operating_low, declared.action_low]
         self.high = np.r_[declared.operating_high, declared.action_high]
 
-    def near_goal(self, goal: Array, rng: np.random.Generator) -> Array:
-        """The equilibrium inside the limits that is nearest to the goal."""
+    def near_goal(self, goal: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The equilibrium inside the limits that is nearest to the goal, and a rough scale for each entry."""
         bounded = np.isfinite(self.high - self.low)
         low, high = np.where(bounded, self.low, 0), np.where(bounded, self.high, 0)
         guess = np.where(bounded, (low + high) / 2, np.clip(0, self.low + 1, self.high - 1))
         has_goal = np.r_[~np.isnan(goal), np.zeros(self._declared.n_actions, bool)]
         guess[has_goal] = goal[~np.isnan(goal)]
-        scale = self._rough_scale(guess, np.where(bounded, (high - low) / 2, np.nan))
+        scale = self._rough_scale(guess, np.where(bounded, (high - low) / 2, 0))
         weights = np.where(has_goal, 1, 1e-4)
-        first = self.nearest(guess, scale, weights)
-        if first is not None:
-            return first
-        found = self.sample(guess, scale, rng, 200)
+        found = self.nearest(guess[None], scale, weights)
+        if not len(found):
+            starts = self.scatter(guess, scale, rng, _RESTARTS)
+            found = np.vstack([self.nearest(guess, scale, weights, starts), self.nearest(starts, scale, 1.0)])
         if not len(found):
             raise ProblemError(
-                "the model has no equilibrium inside the limits, so no backup controller can hold it still: "
+                "no equilibrium was found inside the limits, so no backup controller can hold the plant still: "
                 "check the equations and their units, or widen action_limits"
             )
-        return found[np.argmin(np.linalg.norm((found - guess) * weights / scale, axis=1))]
+        return found[np.argmin(np.linalg.norm((found - guess) * weights / scale, axis=1))], scale
 
-    def sample(self, centre: Array, scale: Array, rng: np.random.Generator, tries: int) -> Array:
-        """Equilibria spread over the limits, shape (count, n + m)."""
-        low = np.where(np.isfinite(self.low), self.low, centre - scale)
-        high = np.where(np.isfinite(self.high), self.high, centre + scale)
-        found = [self.nearest(rng.uniform(low, high), scale, np.ones(len(scale))) for _ in range(tries)]
-        return np.array([z for z in found if z is not None]).reshape(-1, len(scale))
+    def scatter(self, centre: Array, extent: Array, rng: np.random.Generator, count: int) -> Array:
+        """Points within the limits, or within `extent` of `centre` where there is none."""
+        low = np.where(np.isfinite(self.low), self.low, centre - extent)
+        high = np.where(np.isfinite(self.high), self.high, centre + extent)
+        return rng.uniform(low, high, (count, len(low)))
 
-    def nearest(
-        self, target: Array, scale: Array, weights: Array, start: Array | None = None
-    ) -> Array | None:
-        """An equilibrium locally nearest to `target`, or None if none is found inside the limits."""
-        z = (target if start is None else start).copy()
-        for iteration in range(40):
-            drift, jacobian = self._linearise(z, scale)
-            if not (np.isfinite(drift).all() and np.isfinite(jacobian).all()):
-                return None
-            if iteration > 3 and np.abs(drift).max() < 1e-9:
-                inside = (self.low <= z).all() and (z <= self.high).all()
-                return z if inside and not self._declared.violates(z[: len(drift)]) else None
-            inverse = np.linalg.pinv(jacobian, rtol=1e-10)
-            step = -inverse @ drift
-            if iteration < 15:  # then stop sliding, so that a strongly curved family converges too
-                free = np.linalg.svd(jacobian)[2][round(np.trace(inverse @ jacobian)) :].T
-                wanted = weights * ((target - z) / scale - step)
-                step += free @ np.linalg.lstsq(weights[:, None] * free, wanted)[0]
-            bounded_step = np.abs(step[np.isfinite(self.high - self.low)]).max()
-            z += scale * step / max(1.0, 2 * bounded_step)
-        return None
+    @np.errstate(all="ignore")  # a start may be where the equations are undefined
+    def nearest(self, targets: Array, scale: Array, weights: Array | float, starts: Array | None = None) -> Array:
+        """For each row, an equilibrium locally nearest to its target. Those not found inside the limits are left out."""
+        z, n = (targets if starts is None else starts).copy(), self._declared.n_states
+        targets, weights = np.broadcast_to(targets, z.shape), np.broadcast_to(weights, len(scale))
+        found, bounded = np.zeros(len(z), bool), np.isfinite(self.high - self.low)
+        going = np.arange(len(z))
+        for iteration in range(_ITERATIONS):
+            drift, slopes = self._linearise(z[going], scale)
+            finite = np.isfinite(drift).all(axis=1) & np.isfinite(slopes).all(axis=(1, 2))
+            found[going] = finite & (np.abs(drift).max(axis=1) < 1e-9) & (iteration > 3)
+            keep = finite & ~found[going]
+            going, drift, slopes = going[keep], drift[keep], slopes[keep]
+            if not len(going):
+                break
+            inverse = np.linalg.pinv(slopes, rtol=1e-7)
+            step = -(inverse @ drift[..., None])[..., 0]
+            if iteration < _SLIDING_ITERATIONS:  # then stop sliding, so that a strongly curved family converges too
+                free = np.eye(len(scale)) - inverse @ slopes
+                wanted = weights * ((targets[going] - z[going]) / scale - step)
+                step += (free @ np.linalg.pinv(weights[:, None] * free, rtol=1e-7) @ wanted[..., None])[..., 0]
+            moved = z[going] + scale * step / np.maximum(1, 2 * np.abs(step[:, bounded]).max(axis=1, keepdims=True))
+            z[going] = np.where(np.abs(moved) < 1e-10 * scale, 0, moved)  # friction switches at exactly zero
+
+        rounding = 1e-8 * scale
+        z = z[found & ((self.low - rounding <= z) & (z <= self.high + rounding)).all(axis=1)].clip(self.low, self.high)
+        return z[[not self._declared.violates(state) for state in z[:, :n]]]
+
+    def slopes(self, z: Array, scale: Array) -> Array:
+        """(points, n, n + m): how one step's change depends on z. An action's is seen across any dead band."""
+        n = self._declared.n_states
+        near, wide = (self._differences(z, width * scale) for width in (_NUDGE, _ACROSS_DEAD_BAND))
+        dead = ~near.any(axis=1, keepdims=True) & (np.arange(len(scale)) >= n)
+        return np.where(dead, wide, near)
+
+    def _differences(self, z: Array, widths: Array) -> Array:
+        """Central where the equations are defined on both sides, and otherwise one-sided."""
+        moves = np.vstack([0 * widths, np.diag(widths), -np.diag(widths)])
+        values = self._change((z[:, None] + moves).reshape(-1, len(widths)).T).full().T.reshape(len(z), len(moves), -1)
+        up, down = values[:, 1 : 1 + len(widths)] - values[:, :1], values[:, :1] - values[:, 1 + len(widths) :]
+        both = np.where(np.isnan(up), down, np.where(np.isnan(down), up, (up + down) / 2))
+        return (both / widths[:, None]).mT
 
     def _linearise(self, z: Array, scale: Array) -> tuple[Array, Array]:
-        arrays = self._drift.arrays
-        arrays["z"][:] = z
-        self._drift.run()
-        with np.errstate(invalid="ignore"):
-            jacobian = arrays["jacobian"] * scale
-            norms = np.linalg.norm(jacobian, axis=1)
-            norms[norms == 0] = 1
-            return arrays["drift"] / norms, jacobian / norms[:, None]
+        slopes = self.slopes(z, scale) * scale
+        norms = np.linalg.norm(slopes, axis=2)
+        norms[norms == 0] = 1
+        return self._change(z.T).full().T / norms, slopes / norms[..., None]
 
     def _rough_scale(self, z: Array, known: Array) -> Array:
         """Give each unlimited state the size of what drives it, so that its unit does not matter."""
-        arrays = self._drift.arrays
-        arrays["z"][:] = z
-        self._drift.run()
-        coupling = np.abs(np.nan_to_num(arrays["jacobian"], posinf=0, neginf=0))
-        scale, n = np.nan_to_num(known), len(coupling)
+        trial = np.where(known > 0, known, np.maximum(np.abs(z), 1))
+        coupling = np.abs(np.nan_to_num(self.slopes(z[None], trial)[0], posinf=0, neginf=0))
+        scale, n = known.copy(), len(coupling)
         for _ in range(n):
-            driven = coupling @ scale * (self._declared.dt if self._declared.continuous else 1)
-            scale[:n] = np.where(scale[:n] > 0, scale[:n], driven)
+            scale[:n] = np.where(scale[:n] > 0, scale[:n], coupling @ scale)
         return np.where(scale > 0, scale, 1.0)

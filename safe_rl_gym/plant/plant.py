@@ -1,23 +1,25 @@
-"""The declaration together with its natural scales, which make every later step independent of units."""
+"""The declaration together with what follows from its equations alone."""
 
+import casadi as ca
 import numpy as np
-from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
+from numpy.typing import NDArray
 
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.coefficients import find_coefficients
 from safe_rl_gym.plant.declaration import Declaration
-from safe_rl_gym.plant.dynamics import FINE, Dynamics
+from safe_rl_gym.plant.dynamics import MAX_SUBSTEPS, Clock, Dynamics
 from safe_rl_gym.plant.equilibria import Equilibria
-from safe_rl_gym.plant.extremes import extreme_plants
-from safe_rl_gym.plant.symmetry import find_symmetries
+from safe_rl_gym.plant.scales import find_reach, find_scale
+from safe_rl_gym.plant.symmetry import find_periods, find_symmetries
 
-_LONG_DRIVE = 12  # steps at a typical speed
-_DEFAULT_MODEL_ERROR = 0.005  # of `reach`
-# How many scales an infinite limit is replaced by. Along a symmetry, distance does no harm.
-_ENVELOPE, _ENVELOPE_ALONG_SYMMETRY = 6, 1000
-NUMERICAL_ERROR = 1e-4  # of `reach`: allowed for even where no model error is declared
 FLOAT32_ROUNDING = 2e-7  # of a value: a few roundings, as a simulator may also compute in float32
-_MOST_ROUNDING = 1e-3  # of a scale. Allowing for more would slow a plant that is read in float64.
+_MOST_ROUNDING = 1e-3  # of a scale. Allowing for more would slow a plant that is read in float64
+_FAR, _FAR_ALONG_SYMMETRY = 6, 1000  # in scales: how far a state without limits is expected to go
+# Slopes are taken over these shares of a scale, so that a dead band or dry friction does not mislead them.
+STATE_SECANT, ACTION_SECANT = 0.04, 0.3
+_CORNERS = 16
+_EQUILIBRIA, _EQUILIBRIA_PER_ACTION = 60, 40
 
 
 class Plant:
@@ -26,120 +28,95 @@ class Plant:
     anchor: the nominal equilibrium nearest to the goal, over z.
     equilibria: others, spread over the limits, (count, n + m).
     symmetric: (n,) true for a state on which the dynamics do not depend, such as a cart's position.
-    varies: the opposite, over z.
+    periods: (n,) 2 pi for an angle without limits, and otherwise 0.
     settable: (n,) true for a state that differs between equilibria, as a position does and a speed does not.
     scale: the size of each entry's range, over z.
     reach: (n,) how far a full action can move each state within one step.
-    low, high: the limits over z, with every infinite one made finite.
-    rounding, action_rounding: (n,) and (m,) how far a reading or an action may be off without any noise being declared.
-    parameters: (plants, k) the nominal plant, then the extreme ones.
-    integration_error: (n,) how far even the fine integrator can be off, which matters where the equations jump.
+    low, high: the limits over z, within the operating range.
+    rounding: over z, how far a reading or an action may be off without any noise being declared.
+    nominal, corners: coefficients, (k,) in the middle of their ranges and (plants, k) at some of their corners.
+    declared_box: (3, k) their lows, highs and estimates before any data.
+    step: the plant over one sampling period.
     """
 
     def __init__(self, declared: Declaration, goal: Array, rng: np.random.Generator) -> None:
-        self.declared = declared
-        self.n, self.m = n, m = declared.n_states, declared.n_actions
-        self._search = Equilibria(declared)
-        self.anchor = self._search.near_goal(goal, rng)
-        self.dynamics = Dynamics(declared, self.anchor, rng)
+        self.declared, self.coefficients = declared, find_coefficients(declared)
+        self.n, self.m, self.k = n, m, k = declared.n_states, declared.n_actions, len(self.coefficients)
+        self._dynamics = Dynamics(self.coefficients.equations, declared.continuous, declared.dt)
+        self._search = Equilibria(declared, self.coefficients)
+        self.low, self.high = self._search.low, self._search.high
+        self.anchor, rough = self._search.near_goal(goal, rng)
+        self.nominal = self.coefficients.ranges.mean(axis=0)
+        estimate = self.nominal
+        if not np.allclose(declared.prior_parameters, declared.nominal_parameters, rtol=1e-12, atol=0):
+            estimate = self.coefficients.of_parameters(declared.prior_parameters).full().ravel()
+        self.declared_box = np.vstack([self.coefficients.ranges, np.clip(estimate, *self.coefficients.ranges)])
+        upper = np.arange(2**k)[:, None] >> np.arange(k) & 1 if 2**k <= _CORNERS else rng.random((_CORNERS, k)) < 0.5
+        self.corners = np.where(upper, self.coefficients.ranges[1], self.coefficients.ranges[0])
         self.symmetric = find_symmetries(declared)
-        self.varies = np.r_[~self.symmetric, [True] * m]
 
-        jacobian = self.dynamics.linearise(self.anchor, declared.nominal_parameters[None])[1][0]
-        a, b = jacobian[:, :n], jacobian[:, n:]
-        action_scale = (declared.action_high - declared.action_low) / 2
-        self.reach = _reach(a, b * action_scale, declared)
-        self.scale = np.r_[self._state_scale(a, b * action_scale), action_scale]
-        family = np.linalg.svd((jacobian - np.eye(n, n + m)) * self.scale / self.scale[:n, None])[2][n:]
-        self.settable = np.linalg.norm(family[:, :n], axis=0) > 1e-6
-        self.equilibria = self._search.sample(self.anchor, self.scale, rng, 20 * m + 10)
+        self._fastest = self._fastest_mode()
+        self.step = self.clock(1)
+        if self.step.substeps > MAX_SUBSTEPS:
+            raise ProblemError(
+                f"the equations are too stiff for dt: their fastest mode, {self._fastest / declared.dt:.3g} per "
+                f"second, needs {self.step.substeps} integration steps and the limit is {MAX_SUBSTEPS}. Leave that "
+                "mode out, or use Problem.from_step"
+            )
+        self.scale = rough
+        for _ in range(2):  # the slopes are taken over the scales that they give
+            self._measure(self.linearise(self.step, self.anchor, self.nominal))
 
-        envelope = self.scale * np.where(self.varies, _ENVELOPE, _ENVELOPE_ALONG_SYMMETRY)
-        self.low = np.where(np.isfinite(self._search.low), self._search.low, self.anchor - envelope)
-        self.high = np.where(np.isfinite(self._search.high), self._search.high, self.anchor + envelope)
-        given = declared.model_error
-        self.model_error = _DEFAULT_MODEL_ERROR * self.reach if given is None else given
-        rounding = FLOAT32_ROUNDING * np.maximum(np.abs(self.low), np.abs(self.high))
-        self.rounding, self.action_rounding = np.split(np.minimum(rounding, _MOST_ROUNDING * self.scale), [n])
-        nearby = np.clip(self.anchor + np.outer([-0.5, 0.5], self.scale), self.low, self.high)
-        self.parameters = extreme_plants(self.dynamics, self.anchor, nearby[0], nearby[1], rng)
-        z = self.crowd_towards_rest(rng.uniform(nearby[0], nearby[1], (2000, n + m)), rng).T
-        plants = self.parameters[np.arange(2000) % len(self.parameters)].T
-        fine, finer = (self.dynamics.step_many(z, plants, refinement) for refinement in (FINE, 4 * FINE))
-        self.integration_error = 2 * np.nan_to_num(np.abs(fine - finer), posinf=0).max(axis=1)
+        self.periods = find_periods(declared, self.anchor, self.scale, rng)
+        extent = np.where(np.r_[self.periods, np.zeros(m)] > 0, np.pi, self.scale)
+        starts = self._search.scatter(self.anchor, extent, rng, _EQUILIBRIA + _EQUILIBRIA_PER_ACTION * min(m, 3))
+        self.equilibria = self._search.nearest(starts, self.scale, np.r_[np.ones(n), np.full(m, 0.1)])
+        moved = np.abs(self.equilibria - self.anchor).max(axis=0, initial=0) > 1e-6 * self.scale
+        self.settable: NDArray[np.bool_] = moved[:n] | self.symmetric
 
-    def crowd_towards_rest(self, z: Array, rng: np.random.Generator) -> Array:
-        """Move half the entries of these points, (N, n + m), towards the anchor, where friction switches."""
-        return self.anchor + (z - self.anchor) * np.minimum(10 ** rng.uniform(-4, 4, z.shape), 1)
+        far = np.abs(self.anchor) + self.scale * np.where(np.r_[self.symmetric, [False] * m], _FAR_ALONG_SYMMETRY, _FAR)
+        largest = np.nan_to_num(np.abs([self.low, self.high]), posinf=0).max(axis=0)
+        largest = np.where(np.isfinite(self.high - self.low), largest, np.maximum(largest, far))
+        self.rounding = np.minimum(FLOAT32_ROUNDING * largest, _MOST_ROUNDING * self.scale)
+
+    def clock(self, stride: int) -> Clock:
+        return self._dynamics.clock(stride, self._fastest)
+
+    def linearise(self, clock: Clock, z: Array, coefficients: Array) -> Array:
+        """(..., n, n + m): the next state's slopes about z, in the user's units."""
+        widths = self.scale * np.r_[np.full(self.n, STATE_SECANT), np.full(self.m, ACTION_SECANT)]
+        slopes = clock.slopes(z, coefficients, np.maximum(z - widths, self.low), np.minimum(z + widths, self.high))
+        return np.nan_to_num(slopes, posinf=0, neginf=0)
+
+    def scaled(self, slopes: Array) -> tuple[Array, Array]:
+        """The matrices a and b of `linearise`, with states and actions in scales."""
+        slopes = slopes * self.scale / self.scale[: self.n, None]
+        return slopes[..., : self.n], slopes[..., self.n :]
 
     def rest_point(self, goal: Array) -> Array:
         """The point over z at which a planner aims: the goal, completed by the nearest equilibrium."""
         has_goal = np.r_[~np.isnan(goal), [False] * self.m]
         target = np.where(has_goal, np.r_[goal, np.zeros(self.m)], self.anchor)
-        nearest = self._search.nearest(target, self.scale, np.where(has_goal, 1, 1e-4), start=self.anchor)
-        return target if nearest is None else np.where(has_goal, target, nearest)
+        nearest = self._search.nearest(target, self.scale, np.where(has_goal, 1, 1e-4), self.anchor[None])
+        return np.where(has_goal, target, nearest[0]) if len(nearest) else target
 
-    def _state_scale(self, a: Array, b: Array) -> Array:
-        """Half the range of a limited state; for the others, how far they swing under feedback."""
-        low = self.declared.operating_low
-        high = self.declared.operating_high
-        anchor = self.anchor[: self.n]
-        limited = np.isfinite(high - low)
-        room = np.where(limited, (high - low) / 2, np.minimum(high - anchor, anchor - low))
-        room = np.where(limited, room, np.maximum(room, 3 * self.reach))
-        scale = self._swing(a, b, room)
-        # Nothing says how far off a symmetric state may start, so allow for a long drive, and for one from 0.
-        unbounded = self.symmetric & ~limited
-        for _ in range(3 * unbounded.any()):
-            drive = _LONG_DRIVE * np.abs(a - np.eye(self.n)) @ scale
-            room = np.where(
-                unbounded,
-                np.max([np.nan_to_num(room, posinf=0), np.abs(anchor), drive, 3 * self.reach], axis=0),
-                room,
+    def _measure(self, slopes: Array) -> None:
+        n, half = self.n, (self.high - self.low)[self.n :] / 2
+        if not np.isfinite(self.step.step_many(self.anchor, np.vstack([self.nominal, self.corners]))).all():
+            raise ProblemError(
+                f"the model is not finite at the equilibrium {self.anchor}: keep the parameter ranges off any "
+                "division by zero"
             )
-            scale = self._swing(a, b, room)
-        return np.where(limited, room, scale)
+        a, b = slopes[:, :n], slopes[:, n:] * half
+        self.reach = find_reach(a, b, (self.high - self.low)[:n])
+        limits = np.array([self.low[:n], self.high[:n]])
+        self.scale = np.r_[find_scale(a, b, self.reach, limits, self.anchor[:n], self.symmetric), half]
 
-    def _swing(self, a: Array, b: Array, room: Array) -> Array:
-        """How far each state goes under a gentle feedback, when one with a finite `room`, or an action, fills it."""
-        known = np.isfinite(room)
-        unit = np.where(known, room, self.reach)
-        a, b = a * unit / unit[:, None], b / unit[:, None]
-        gain = lqr_gain(a, b, np.where(known, 1, 1e-8 if known.any() else 1e-3), self.declared.state_names)
-        swing = solve_discrete_lyapunov(a + b @ gain, b @ b.T)
-        spread = np.sqrt(np.abs(np.diag(swing)))
-        first_limit = np.r_[spread[known], np.sqrt(np.abs(np.diag(gain @ swing @ gain.T))), 0.02].max()
-        sizes = [self.reach, unit * spread / first_limit]
-        if np.abs(np.linalg.eigvals(a)).max() < 1 - 1e-6:  # a stable plant goes as far as its input takes it
-            sizes.append(unit * np.abs(np.linalg.solve(np.eye(self.n) - a, b)).sum(axis=1))
-        return np.max([*sizes, np.where(known, room, 0)], axis=0)
-
-
-def lqr_gain(a: Array, b: Array, state_weights: Array, names: tuple[str, ...]) -> Array:
-    """The gain K, for u = K x, that minimises the sum of state_weights * x^2 + u^2."""
-    try:
-        value = solve_discrete_are(a, b, np.diag(state_weights), np.eye(b.shape[1]))
-        gain = -np.linalg.solve(np.eye(b.shape[1]) + b.T @ value @ b, b.T @ value @ a)
-        if np.abs(np.linalg.eigvals(a + b @ gain)).max() < 1 - 1e-9:
-            return gain
-    except (np.linalg.LinAlgError, ValueError):
-        pass
-    values, modes = np.linalg.eig(a.T)
-    authority = np.where(np.abs(values) > 1 - 1e-6, np.linalg.norm(b.T @ modes, axis=0), np.inf)
-    culprit = names[int(np.abs(modes[:, np.argmin(authority)]).argmax())]
-    raise ProblemError(
-        f"the model is not stabilisable: at its equilibrium, the action cannot steer a mode of {culprit} that "
-        "does not decay by itself. Check that the action enters the equations, or make that state a parameter"
-    )
-
-
-def _reach(a: Array, b: Array, declared: Declaration) -> Array:
-    """The largest change in one step that follows, within two steps of its start, from one full action."""
-    n = len(a)
-    pulse = np.array([np.zeros_like(b)] + [np.linalg.matrix_power(a, k) @ b for k in range(n + 1)])
-    changes = np.abs(np.diff(pulse, axis=0)).sum(axis=2)
-    start = (changes > 1e-9 * changes.max(axis=0)).argmax(axis=0)
-    reach = np.maximum(changes[start, range(n)], changes[np.minimum(start + 1, n), range(n)])
-    # A state that no action moves has only its limits to give it a size.
-    size = declared.operating_high - declared.operating_low
-    return np.where(reach > 0, reach, np.where(np.isfinite(size), size / 100, 1.0))
+    def _fastest_mode(self) -> float:
+        """Per step, at the anchor. Safety does not rest on it, as the integrator's error is allowed for."""
+        f, n = self.coefficients.equations, self.n
+        x, u, p = (ca.SX.sym("s", f.size1_in(i)) for i in range(3))
+        rate = self.declared.dt * f(x, u, p) if self.declared.continuous else f(x, u, p) - x
+        jacobian = ca.Function("jacobian", [x, u, p], [ca.jacobian(rate, x)])
+        matrices = [jacobian(self.anchor[:n], self.anchor[n:], plant).full() for plant in self.corners]
+        return float(np.abs(np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0))).max())

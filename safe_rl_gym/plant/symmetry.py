@@ -1,9 +1,10 @@
-"""Finding the states on which the dynamics do not depend, such as a cart's position."""
+"""Finding the states on which the dynamics do not depend, such as a cart's position, or only as an angle."""
 
 import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
 
+from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.declaration import Declaration
 
 # An operation that jumps has a zero derivative, which hides that its result depends on its argument.
@@ -20,11 +21,29 @@ def find_symmetries(declared: Declaration) -> NDArray[np.bool_]:
     jacobian = ca.jacobian(equations(x, u, p), x)
     if not declared.continuous:
         jacobian -= ca.SX.eye(n)
-    hidden = _states_behind_jumps(equations)
+    hidden = states_behind_jumps(equations)
     return np.array([jacobian[:, i].is_zero() and i not in hidden for i in range(n)])
 
 
-def _states_behind_jumps(equations: ca.Function) -> set[int]:
+def find_periods(declared: Declaration, anchor: Array, scale: Array, rng: np.random.Generator) -> Array:
+    """(n,) 2 pi for each unlimited state that the equations see only as an angle, and 0 for the others.
+
+    It tells which backup to try after a full turn. Safety does not rest on it.
+    """
+    n, turn = declared.n_states, 2 * np.pi
+    z = anchor + scale * rng.uniform(-0.3, 0.3, (8, len(anchor)))
+
+    def change(states: Array) -> Array:
+        result = declared.equations(states.T, z[:, n:].T, declared.nominal_parameters).full().T
+        return result if declared.continuous else result - states
+
+    here = change(z[:, :n])
+    alike = [np.allclose(change(z[:, :n] + move), here, 1e-6, 1e-9 * np.abs(here).max()) for move in turn * np.eye(n)]
+    unlimited = np.isinf([declared.operating_low, declared.operating_high]).all(axis=0)
+    return turn * (np.array(alike) & unlimited & ~find_symmetries(declared))
+
+
+def states_behind_jumps(equations: ca.Function) -> set[int]:
     states_in: dict[int, set[int]] = {}  # by the graph's work slot
     behind_jumps: set[int] = set()
     for k in range(equations.n_instructions()):

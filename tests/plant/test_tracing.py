@@ -20,7 +20,7 @@ from numpy.linalg import solve
 
 from safe_rl_gym import Problem
 from safe_rl_gym.errors import ProblemError
-from safe_rl_gym.plant.tracing import trace
+from safe_rl_gym.tracing.trace import trace
 
 RNG = np.random.default_rng(1)
 NAMES = {

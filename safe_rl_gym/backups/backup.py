@@ -1,0 +1,90 @@
+"""A backup law, as the derivation gives it and as native code reads it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safe_rl_gym.numerics.arrays import Array, Indices
+from safe_rl_gym.numerics.kernel import Kernel
+from safe_rl_gym.numerics.native import Record, fill
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS, MAX_PARAMETERS, MAX_POINT, MAX_STATES
+
+MAX_TICKS = 400  # that a search looks ahead
+
+
+class Kind(IntEnum):
+    REGULATOR = 0
+    BRAKE = 1
+    CONSTANT = 2
+    OWN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Parking:
+    """Which states a law leaves where they stop. See `certificate.parking`."""
+
+    braked: NDArray[np.bool_]  # (n,) the states that it takes to zero
+    parked: NDArray[np.bool_]  # (n,) those, and the ones that stand still once they are zero
+    slopes: Kernel  # [centre, radius] of [state, coefficients] -> the most by which each braked state moves each
+
+
+@dataclass(frozen=True, eq=False)
+class Backup:
+    """The law u = clip(gain @ x + offset + own(x)). A plan may choose the offset, and with it where to rest.
+
+    All but the law itself and `parking` only helps to find a plan, or to keep its enclosure tight.
+    """
+
+    kind: Kind
+    family: int  # backups of one family differ only in the equilibrium that they were designed for
+    gain: Array  # (m, n)
+    anchor: Array  # (n + m,) that equilibrium
+    follow: Array  # (m, n) the offset that stops a plant soonest from x is the anchor's, plus follow @ (x - anchor)
+    horizon: int  # the ticks in which it settles
+    margins: Array  # (limits, 1 + k) how far noise, and a unit of each coefficient, move each limit's value
+    metric: Array  # (n, n) in which it contracts
+    own: tuple[Kernel, Kernel] | None = None  # x -> u, and [centre, radius] -> [value, remainder, slopes]
+    parking: Parking | None = None
+
+    @property
+    def offset(self) -> Array:
+        n = self.gain.shape[1]
+        return np.zeros(len(self.gain)) if self.own else self.anchor[n:] - self.gain @ self.anchor[:n]
+
+
+class Law(Record):
+    """A `Backup`."""
+
+    regulates: int
+    family: int
+    fixed: int  # whether its offset is no choice
+    horizon: int
+    own: int  # the kernels' addresses, or 0
+    own_enclosure: int
+    parking: int
+    gain: Annotated[Array, MAX_ACTIONS, MAX_STATES]
+    offset: Annotated[Array, MAX_ACTIONS]
+    anchor: Annotated[Array, MAX_POINT]
+    follow: Annotated[Array, MAX_ACTIONS, MAX_STATES]
+    metric: Annotated[Array, MAX_STATES, MAX_STATES]
+    braked: Annotated[Indices, MAX_STATES]
+    parked: Annotated[Indices, MAX_STATES]
+    margins: Annotated[Array, MAX_LIMITS, 1 + MAX_PARAMETERS]
+
+
+def build_laws(backups: Sequence[Backup]) -> np.ndarray:
+    laws = Law.new(len(backups))
+    for index, backup in enumerate(backups):
+        law = laws[index : index + 1]
+        fill(law, regulates=backup.kind is Kind.REGULATOR, family=backup.family, horizon=backup.horizon)
+        fill(law, gain=backup.gain, offset=backup.offset, anchor=backup.anchor, follow=backup.follow)
+        fill(law, metric=backup.metric, margins=backup.margins, fixed=bool(backup.own or backup.parking))
+        if backup.own:
+            fill(law, own=backup.own[0].address, own_enclosure=backup.own[1].address)
+        if parking := backup.parking:
+            fill(law, parking=parking.slopes.address, braked=parking.braked, parked=parking.parked)
+    return laws

@@ -1,0 +1,105 @@
+"""What follows from a gain, on the plant linearised about one equilibrium."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_discrete_lyapunov
+
+from safe_rl_gym.backups.backup import MAX_TICKS, Backup, Kind
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.plant import ACTION_SECANT, STATE_SECANT
+
+_SETTLED = 0.06  # the share of a deviation that may be left at the horizon
+_LEAST_HORIZON = 6
+
+
+class Linearised:
+    """Everything here is in scales, about the anchor. A tick takes the nominal plant to a x + b u.
+
+    The limits' values are rows @ [x, u], and the plant rests at directions @ s for any s.
+    """
+
+    def __init__(self, bounds: Bounds, anchor: Array) -> None:
+        self.bounds, self.plant, self.anchor = bounds, (plant := bounds.plant), anchor
+        n, scale = plant.n, plant.scale
+        self.a, self.b = plant.scaled(plant.linearise(bounds.tick, anchor, plant.nominal))
+        self.directions = np.linalg.svd(np.hstack([self.a - np.eye(n), self.b]))[2][n:].T
+        constraints = plant.declared.constraint_rows * scale[:n]
+        self.units = np.r_[scale, np.linalg.norm(constraints, axis=1)]
+        self.rows = np.vstack([np.eye(len(scale)), np.pad(constraints, [(0, 0), (0, plant.m)]) / self.units[len(scale) :, None]])
+
+    @cached_property
+    def corners(self) -> tuple[Array, Array, Array]:
+        """The a, b and drift of the plants at the corners of the ranges."""
+        plant, tick = self.plant, self.bounds.tick
+        drift = (tick.step_many(self.anchor, plant.corners) - self.anchor[: plant.n]) / plant.scale[: plant.n]
+        return (*plant.scaled(plant.linearise(tick, self.anchor, plant.corners)), drift)
+
+    @cached_property
+    def error(self) -> Array:
+        """(n,) what a tick may add: its error, and half of what a kink or a jump near the anchor hides from a line."""
+        plant, n = self.plant, self.plant.n
+        moves = np.diag(np.r_[np.full(n, STATE_SECANT / 8), np.full(plant.m, ACTION_SECANT / 3)])
+        z = np.clip(self.anchor + np.vstack([0 * moves[0], moves, -moves]) * plant.scale, plant.low, plant.high)
+        following = self.bounds.tick.step_many(z, plant.nominal) / plant.scale[:n]
+        off_line = following - following[0] - (z - self.anchor) / plant.scale @ np.hstack([self.a, self.b]).T
+        return self.bounds.tick_error / plant.scale[:n] + np.nan_to_num(np.abs(off_line)).max(axis=0) * ~self.bounds.parked
+
+    def horizon(self, gain: Array, moving: Array | slice = slice(None)) -> float:
+        """The ticks in which the `moving` states of the slowest corner plant settle. Infinite if one does not."""
+        a, b, _ = self.corners
+        closed = np.concatenate([a + b @ gain, [self.a + self.b @ gain]])[:, moving][:, :, moving]
+        return settling_ticks(np.abs(np.linalg.eigvals(closed)).max(initial=0), closed.shape[1])
+
+    def responses(self, gain: Array, ticks: int) -> Array:
+        """(ticks, limits, n): each limit's value, so many ticks after a unit deviation of each state."""
+        closed, n = self.a + self.b @ gain, self.plant.n
+        powers = np.eye(n)[None]
+        while len(powers) < ticks:
+            powers = np.concatenate([powers, powers @ (powers[-1] @ closed)])
+        return (self.rows[:, :n] + self.rows[:, n:] @ gain) @ powers[:ticks]
+
+    def noise(self, gain: Array, responses: Array) -> Array:
+        """(limits,) how far noise and error can move each limit's value."""
+        plant, n = self.plant, self.plant.n
+        misread = np.abs(gain) @ (self.bounds.reading / plant.scale[:n])
+        pushed = misread + self.bounds.disturbance / plant.scale[n:]
+        summed = np.abs(responses @ self.b).sum(axis=0) @ pushed + np.abs(responses).sum(axis=0) @ self.error
+        return summed + np.abs(self.rows) @ np.r_[self.bounds.reading / plant.scale[:n], misread]
+
+    def backup(self, kind: Kind, family: int, gain: Array, horizon: float) -> Backup:
+        """From a gain in scales."""
+        plant, n, scale = self.plant, self.plant.n, self.plant.scale
+        ticks = int(min(horizon, MAX_TICKS))
+        responses = self.responses(gain, 2 * ticks)
+        widths = np.diag(np.diff(plant.coefficients.ranges, axis=0)[0] / 2)
+        ends = [self.bounds.tick.step_many(self.anchor, plant.nominal + side * widths) for side in (1, -1)]
+        by_coefficient = (ends[0] - ends[1]).T / (2 * scale[:n, None] * widths.diagonal())
+        lasting = np.abs(np.cumsum(responses @ by_coefficient, axis=0)).max(axis=0)
+
+        # Of all its equilibria, the plant stops at the one that takes the least action, and a little motion.
+        weighted = responses[:, : len(scale)] * np.r_[np.full(n, 0.05), np.ones(plant.m)][:, None]
+        effort = np.einsum("tli,tlj->ij", weighted, weighted)
+        rests, holding = self.directions[:n], self.directions[n:]
+        setpoint = np.linalg.pinv(rests.T @ effort @ rests, rtol=1e-9) @ rests.T @ effort
+        closed = self.a + self.b @ gain
+        contracting = closed / max(1.0, np.abs(np.linalg.eigvals(closed)).max() + 0.1 / ticks)
+        metric = solve_discrete_lyapunov(contracting.T, np.eye(n) + gain.T @ gain)
+        return Backup(
+            kind=kind,
+            family=family,
+            gain=scale[n:, None] * gain / scale[:n],
+            anchor=self.anchor,
+            follow=scale[n:, None] * ((holding - gain @ rests) @ setpoint) / scale[:n],
+            horizon=ticks,
+            margins=np.column_stack([self.noise(gain, responses), lasting]) * self.units[:, None],
+            metric=metric / np.outer(scale[:n], scale[:n]),
+        )
+
+
+def settling_ticks(radius: float, states: int) -> float:
+    """For a closed loop of this spectral radius."""
+    if not radius < 1 - 1e-9:
+        return np.inf
+    return max(np.ceil(np.log(_SETTLED) / np.log(max(radius, 0.1))) + min(states, 4), _LEAST_HORIZON)

@@ -1,0 +1,113 @@
+"""Regulators: an LQR gain for each region of equilibria, with weights chosen by how fast they let the plant travel."""
+
+import itertools
+
+import numpy as np
+
+from safe_rl_gym.backups.backup import Backup, Kind
+from safe_rl_gym.backups.design import Linearised, settling_ticks
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.dynamics import MAX_SUBSTEPS
+from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.plant.scales import lqr_gain
+
+# LQR weights on the scaled states: on those that tell equilibria apart, and on the rest.
+_SETPOINT_WEIGHTS = (0.1, 0.5, 2, 8, 30, 120, 500, 3000)
+_OTHER_WEIGHTS = (0.01, 1, 10, 100)
+_TYPICAL_WEIGHTS = (8, 1)
+_TICKS_TO_SETTLE = 30  # a plant that needs twice as many steps or more holds each planned action for several
+_MOST_TURN = 0.4  # radians, or e-foldings of growth, within a tick
+_MOST_ANCHORS = 48
+_ALIKE, _ALIGNED = 0.15, 0.1  # how far slopes, and an equilibrium from a line through it, may be off and still served
+_OFFSET_SHARE = 0.3  # unknown coefficients hold the plant off its set-point only until they are learned
+_NEARNESS = 6.0  # what keeping a share of the range away from a wall costs, against that share of travel time
+
+
+def choose_stride(plant: Plant, gain: Array | None) -> int:
+    """For how many steps a plan holds each action. `gain`, in scales, replaces a typical regulator's."""
+    a, b = plant.scaled(plant.linearise(plant.step, plant.anchor, plant.nominal))
+    gain = lqr_gain(a, b, np.where(plant.settable, *_TYPICAL_WEIGHTS)) if gain is None else gain
+    sizes = np.abs(np.linalg.eigvals(a if gain is None else a + b @ gain))
+    stride = settling_ticks(sizes[sizes < 1 - 1e-9].max(initial=0), 0) / _TICKS_TO_SETTLE
+    # A mode that grows or turns must be sampled often enough to be steered, and to be seen between ticks.
+    poles = np.log(np.linalg.eigvals(a).astype(complex) + 1e-300)
+    lively = poles[poles.real > -np.abs(poles.imag)]
+    stride = max(1, int(min(stride, _MOST_TURN / np.abs(lively).max(initial=1e-300))))
+    while stride > 1 and plant.clock(stride).substeps > MAX_SUBSTEPS:
+        stride = 3 * stride // 4
+    return stride
+
+
+def ranked_weights(home: Linearised) -> list[Array]:
+    """LQR weights whose gain holds every corner plant near the anchor, best first."""
+    plant = home.plant
+    pairs = itertools.product(_SETPOINT_WEIGHTS, _OTHER_WEIGHTS)
+    scored = []
+    for weights in map(np.array, sorted({tuple(np.where(plant.settable, *pair)) for pair in pairs})):
+        gain = lqr_gain(home.a, home.b, weights)
+        if gain is not None and (horizon := home.horizon(gain)) < np.inf:
+            scored.append((_travel_time(home, gain, horizon), weights))
+    return [weights for _, weights in sorted(scored, key=lambda each: each[0])]
+
+
+def choose_anchors(bounds: Bounds) -> list[Array]:
+    """The goal's equilibrium, and each other one that the linearisations before it do not describe."""
+    plant, n = bounds.plant, bounds.plant.n
+    z = np.vstack([plant.anchor, plant.equilibria])
+    a, b = plant.scaled(plant.linearise(bounds.tick, z, plant.nominal))
+    slopes = np.concatenate([a - np.eye(n), b], axis=2)
+    sizes = np.linalg.norm(slopes, axis=2) + 1e-12
+    periods = np.r_[plant.periods, np.zeros(plant.m)]
+    varies = np.r_[~plant.symmetric, np.ones(plant.m)]
+    unserved, chosen = np.full(len(z), np.inf), []
+    while unserved.max() > 1 and len(chosen) < _MOST_ANCHORS:
+        index = int(unserved.argmax())
+        chosen.append(z[index])
+        moves = z - z[index]
+        moves = varies * (moves - periods * np.round(moves / np.maximum(periods, 1))) / plant.scale
+        different = (np.linalg.norm(slopes - slopes[index], axis=2) / sizes[index]).max(axis=1) / _ALIKE
+        off_line = (np.abs(moves @ slopes[index].T) / sizes[index]).max(axis=1) / _ALIGNED
+        unserved = np.minimum(unserved, np.maximum(different, off_line))
+    return chosen
+
+
+def regulators(places: list[Linearised], weights: Array | None, family: int) -> list[Backup]:
+    """One for each place where these weights, or else the user's gain, hold every corner plant."""
+    found = []
+    for place in places:
+        gain = declared_gain(place.plant) if weights is None else lqr_gain(place.a, place.b, weights)
+        if gain is not None and (horizon := place.horizon(gain)) < np.inf:
+            found.append(place.backup(Kind.REGULATOR, family, gain, horizon))
+    return found
+
+
+def declared_gain(plant: Plant) -> Array | None:
+    """In scales."""
+    gain = plant.declared.backup_gain
+    return None if gain is None else gain * plant.scale[: plant.n] / plant.scale[plant.n :, None]
+
+
+def _travel_time(home: Linearised, gain: Array, horizon: float) -> float:
+    """The ticks to cross the range behind a set-point that moves as fast as the limits allow, and to settle."""
+    plant, n, size = home.plant, home.plant.n, len(home.anchor)
+    responses = home.responses(gain, 2 * int(min(horizon, 500)))
+    a, b, drift = home.corners
+    offsets = np.linalg.solve(np.eye(n) - a - b @ gain, drift[..., None])[..., 0] @ responses[0].T
+    noise = home.noise(gain, responses)
+    lost = noise + _OFFSET_SHARE * np.ptp(offsets, axis=0) / 2
+
+    values = home.rows @ (home.anchor / plant.scale)
+    highs = np.r_[plant.high, plant.declared.constraint_bounds] / home.units
+    lows = np.r_[plant.low / plant.scale, np.full(len(highs) - size, -np.inf)]
+    walls = np.abs(home.rows[:, :n] @ (home.directions[:n] * plant.settable[:, None])).max(axis=1) > 1e-6
+    room = np.minimum(highs - values, values - lows).clip(0.3)
+    # Each equilibrium direction is scaled to one range of the state that it moves most.
+    moves = np.linalg.svd(home.directions[:n], full_matrices=False)[0]
+    lags = np.cumsum(responses @ (moves / np.abs(moves).max(axis=0)), axis=0)
+    usage = np.abs(lags).max(axis=0) / np.maximum(room - noise, 0.02)[:, None]
+    crossing = usage[~walls].max(axis=0, initial=0).mean()
+    delay = np.abs(lags[-1, :n]).max(axis=0).mean()
+    nearness = lost[walls & np.isfinite(room)].max(initial=0)
+    starved = np.maximum(noise / room - 0.6, 0).max()
+    return float((crossing + delay + 0.1 * horizon) * (1 + _NEARNESS * nearness + 10 * starved))

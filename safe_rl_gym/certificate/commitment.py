@@ -1,0 +1,79 @@
+"""The last certified plan, which is the way back whenever no new one is found."""
+
+from typing import Annotated
+
+from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.certificate.plan import Options, Plan, as_sent, copy_plan
+from safe_rl_gym.certificate.prediction import Prediction, predict
+from safe_rl_gym.certificate.rollout import Certificate, certify
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.lanes import at, largest, run_kernel, spread
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.plant.flow import Flow
+from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_STATES
+from safe_rl_gym.settings import MAX_SAFETY_HORIZON
+
+
+class Commitment(Record):
+    holds: int  # whether the plan passed the certificate, and every step since went as a declared plant's could
+    age: int  # those steps
+    plan: Plan
+    action: Annotated[Array, MAX_ACTIONS]  # the last one sent
+    low: Annotated[Array, MAX_STATES]  # where that can take the state
+    high: Annotated[Array, MAX_STATES]
+    tube_low: Annotated[Array, MAX_SAFETY_HORIZON, MAX_STATES]  # the certificate's, for those who watch
+    tube_high: Annotated[Array, MAX_SAFETY_HORIZON, MAX_STATES]
+
+
+@native
+def commit(
+    model: Model, law: Law, options: Options, plan: Plan, state: Array, certificate: Certificate, commitment: Commitment
+) -> bool:
+    """Adopt the plan if it passes the certificate. Nothing else sets `holds`."""
+    if not certify(model, law, options, plan, state, certificate):
+        return False
+    commitment.holds, commitment.age = 1, 0
+    copy_plan(model.m, plan, commitment.plan)
+    for j in range(model.m):
+        commitment.action[j] = plan.inputs[0, j]
+    for t in range(plan.steps):
+        for i in range(model.n):
+            commitment.tube_low[t, i], commitment.tube_high[t, i] = certificate.low[t, i], certificate.high[t, i]
+    return True
+
+
+@native
+def arrive(model: Model, law: Law, options: Options, state: Array, commitment: Commitment, flow: Flow) -> None:
+    """Move on to the plan's next action, or drop the plan if this reading is not where the last step could end."""
+    for i in range(model.n):
+        if not commitment.low[i] - model.reading[i] <= state[i] <= commitment.high[i] + model.reading[i]:
+            commitment.holds = 0
+    commitment.age += 1
+    if commitment.holds and commitment.age % model.tick.stride == 0:
+        plan = commitment.plan
+        offset = plan.inputs[min(commitment.age // model.tick.stride, plan.steps)]
+        act(model, law, options, offset, state, flow, commitment.action)
+
+
+@native
+def depart(model: Model, box: Array, state: Array, commitment: Commitment, prediction: Prediction) -> None:
+    """Note where the action that is about to be sent can take the state."""
+    predict(model, box, state, commitment.action, prediction)
+    for i in range(model.n):
+        centre, radius = at(prediction.flow.following.value, i), at(prediction.radius, i)
+        commitment.low[i], commitment.high[i] = -largest(radius - centre), largest(centre + radius)
+
+
+@native
+def act(model: Model, law: Law, options: Options, offset: Array, state: Array, flow: Flow, action: Array) -> None:
+    """The law's action at this reading, as it would be sent. It may be written over the offset."""
+    if law.own:
+        for i in range(model.n):
+            flow.point[i] = spread(state[i])
+        run_kernel(law.own, flow.point, flow.kernel_output)
+    for j in range(model.m):
+        wanted = offset[j] + (flow.kernel_output[j, 0] if law.own else 0.0)
+        for i in range(model.n):
+            wanted += law.gain[j, i] * state[i]
+        action[j] = as_sent(options, j, wanted)

@@ -1,0 +1,67 @@
+"""Showing that a braking plant stays in a box for ever, although nothing pulls it back to one place.
+
+The derivation has shown, on the equations' graph, that no parked state moves once the braked states d are zero.
+By the mean value theorem, a tick then changes a parked state by at most (slopes @ |d|), and takes d to within
+(slopes @ |d|) of zero, where the slopes are the largest on the box. If that shrinks the box of d by a factor
+below 1, all later changes are a geometric series.
+"""
+
+from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.certificate.sets import Tube
+from safe_rl_gym.certificate.tick import Tick
+from safe_rl_gym.numerics.lanes import at, larger, largest, run_kernel, spread
+from safe_rl_gym.numerics.native import native
+from safe_rl_gym.plant.model import Model
+
+
+@native
+def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube) -> bool:
+    """Whether the parked states stay in the flow's box from anywhere in the set, as long as the others do."""
+    n, m, k, flow = model.n, model.m, model.k, tick.flow
+    for i in range(n + k):
+        source = i if i < n else i + m
+        flow.kernel_input[i], flow.kernel_input[n + k + i] = at(flow.centre, source), at(flow.radius, source)
+    run_kernel(law.parking, flow.kernel_input, flow.kernel_output)
+
+    shrinkage = spread(0)
+    for i in range(n):
+        change = spread(0)
+        for j in range(n):
+            if law.braked[j]:
+                change += at(flow.kernel_output, j * n + i) * at(flow.radius, j)
+        tube.vector[i] = change
+        if law.braked[i]:
+            if largest(abs(at(flow.centre, i))) != 0:
+                return False
+            shrinkage = larger(shrinkage, change / at(flow.radius, i))
+    if not largest(shrinkage) < 1:
+        return False
+    for i in range(n):
+        if law.parked[i]:
+            travel = spread(0) if law.braked[i] else at(tube.vector, i) / (1 - shrinkage)
+            furthest = abs(at(tube.centre, i) - at(flow.centre, i)) + at(tube.radius, i) + travel
+            if not largest(furthest - at(flow.radius, i)) <= 0:
+                return False
+    return True
+
+
+@native
+def set_aside(model: Model, law: Law, tick: Tick, tube: Tube) -> None:
+    """Take the parked states out of the set and the tick. To the others, they are bounded inputs."""
+    n, flow = model.n, tick.flow
+    result = flow.following
+    for j in range(n):
+        if not law.parked[j]:
+            continue
+        for i in range(n):
+            if not law.parked[i]:
+                result.remainder[i] = at(result.remainder, i) + abs(at(tick.closed, i, j)) * at(flow.radius, j)
+            tick.closed[i, j] = tick.closed[j, i] = tube.shape[i, j] = tube.shape[j, i] = spread(0)
+        for source in range(n + model.m + model.k):
+            result.slopes[j, source] = spread(0)
+        for g in range(tube.count):
+            tube.generators[g, j] = spread(0)
+        for g in range(tube.covered):
+            tube.lasting[g, j] = spread(0)
+        result.value[j] = tube.centre[j] = at(flow.centre, j)
+        result.remainder[j] = tube.radius[j] = spread(0)

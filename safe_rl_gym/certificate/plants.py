@@ -1,0 +1,51 @@
+"""Which plants the lanes hold.
+
+A coefficient's range is either *covered*, which the enclosure does for every value in it, or *probed* at its
+ends, and between them if lanes are to spare. Probing closes on far wider ranges, and assumes that no value
+between those probed is worse. That assumption is the one search that the certificate rests on.
+"""
+
+from typing import Annotated
+
+from safe_rl_gym.numerics.arrays import Array, Indices
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.sizes import MAX_PARAMETERS
+
+LOW, HIGH, ESTIMATE = 0, 1, 2  # the rows of a box of coefficients
+LANE_SPLITS = LANES.bit_length() - 1
+MAX_SPLITS = LANE_SPLITS + 3
+
+
+class Plants(Record):
+    """Each lane of each batch holds the coefficients within `radius` of its centre."""
+
+    batches: int
+    covered: int  # how many coefficients have a radius; `indices` lists them
+    splits: Annotated[Indices, MAX_PARAMETERS]  # how often each range was halved
+    indices: Annotated[Indices, MAX_PARAMETERS]
+    radius: Annotated[Array, MAX_PARAMETERS]
+    centres: Annotated[Array, 2**MAX_SPLITS // LANES, MAX_PARAMETERS, LANES]
+
+
+@native
+def lay_out(model: Model, box: Array, plants: Plants, probing: bool) -> None:
+    """Deal every combination of the parts of the split ranges out to the lanes."""
+    used, plants.covered = 0, 0
+    for i in range(model.k):
+        used += plants.splits[i]
+    plants.batches = max(1, 2**used // LANES)
+    used = 0
+    for i in range(model.k):
+        parts, width = 2 ** plants.splits[i], box[HIGH, i] - box[LOW, i]
+        probed = probing and parts > 1 and not model.curved[i]
+        plants.radius[i] = 0.0 if probed else width / (2 * parts)
+        if plants.radius[i] != 0:
+            plants.indices[plants.covered] = i
+            plants.covered += 1
+        for lane in range(plants.batches * LANES):
+            part = (lane >> used) % parts
+            share = part / (parts - 1) if probed else (part + 0.5) / parts
+            plants.centres[lane // LANES, i, lane % LANES] = box[LOW, i] + share * width
+        used += plants.splits[i]

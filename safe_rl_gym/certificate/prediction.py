@@ -1,0 +1,41 @@
+"""Where one sampling period can take the state, for every plant in a box of coefficients."""
+
+from typing import Annotated
+
+from safe_rl_gym.certificate.guesses import choose_splits
+from safe_rl_gym.certificate.plants import LANE_SPLITS, Plants, lay_out
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.lanes import at, spread
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.plant.flow import Flow, enclose_step
+from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.sizes import MAX_STATES
+
+
+class Prediction(Record):
+    """In each lane, the true next state is within `radius` of flow.following.value. The lanes cover the box."""
+
+    flow: Flow
+    plants: Plants
+    radius: Annotated[Array, MAX_STATES, LANES]
+
+
+@native
+def predict(model: Model, box: Array, state: Array, action: Array, prediction: Prediction) -> None:
+    """From a reading of the state, and the action as sent."""
+    n, m, flow, plants = model.n, model.m, prediction.flow, prediction.plants
+    choose_splits(model, box, plants, LANE_SPLITS)
+    lay_out(model, box, plants, False)
+    for i in range(n):
+        flow.centre[i], flow.radius[i] = spread(state[i]), spread(model.reading[i])
+    for j in range(m):
+        flow.centre[n + j], flow.radius[n + j] = spread(action[j]), spread(model.disturbance[j])
+    for i in range(model.k):
+        flow.centre[n + m + i], flow.radius[n + m + i] = at(plants.centres, 0, i), spread(plants.radius[i])
+    enclose_step(model.step, flow, n + m + model.k)
+    for i in range(n):
+        radius = at(flow.following.remainder, i)
+        for j in range(n + m + model.k):
+            radius += abs(at(flow.following.slopes, i, j)) * at(flow.radius, j)
+        prediction.radius[i] = radius

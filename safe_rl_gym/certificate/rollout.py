@@ -1,0 +1,137 @@
+"""The certificate: the one place where a plan is judged.
+
+It trusts nothing that an optimiser reports. From the very action that would be sent, it rolls the plan and then
+its backup out on the nonlinear equations, with a set around each plant, until `tail` shows that the limits hold
+for all later time. The first `plan.steps` sets are the paper's safety trajectory (6b, 6c), and the rest shows that
+the last of them is safe (6d).
+"""
+
+import math
+from typing import Annotated
+
+from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.certificate import guesses
+from safe_rl_gym.certificate.plan import Options, Plan, as_sent
+from safe_rl_gym.certificate.plants import Plants
+from safe_rl_gym.certificate.sets import Tube, add_generator, begin, finish, reach
+from safe_rl_gym.certificate.tail import BREAKS_LIMIT, LEAVES_BOX, SHOWN, Tail, stays_safe
+from safe_rl_gym.certificate.tick import Tick, breach, enclose_law, enclose_plant, hold, move
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.lanes import at, largest, spread
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.plant.model import Model, excess_of_reading
+from safe_rl_gym.plant.sizes import MAX_STATES
+from safe_rl_gym.settings import MAX_SAFETY_HORIZON
+
+NO_LIMIT = -1
+
+
+class Certificate(Record):
+    """Set `plants` and `first_try` before a check. The rest describes the last one."""
+
+    plants: Plants
+    first_try: int  # the backup's tick at which to try to end
+    ended: int  # the one at which it did, for the slowest batch
+    broken: int  # the limit that a set broke, or NO_LIMIT if the plan failed otherwise
+    excess: float  # by how much, in scales
+    low: Annotated[Array, MAX_SAFETY_HORIZON, MAX_STATES]  # the box around all plants' sets, after each planned tick
+    high: Annotated[Array, MAX_SAFETY_HORIZON, MAX_STATES]
+    tube: Tube
+    tick: Tick
+    tail: Tail
+
+
+@native
+def certify(model: Model, law: Law, options: Options, plan: Plan, state: Array, certificate: Certificate) -> bool:
+    """Whether the plan keeps the limits for ever, from every state that could have given this reading."""
+    certificate.ended, certificate.broken, certificate.excess = 0, NO_LIMIT, math.inf
+    if not excess_of_reading(model, state, -1.0) <= 0:  # the equations may not hold there
+        return False
+    for j in range(model.m):
+        if plan.inputs[0, j] != as_sent(options, j, plan.inputs[0, j]):
+            return False
+        if law.parking and plan.inputs[plan.steps, j] != law.offset[j]:  # no other stops the plant
+            return False
+    for batch in range(certificate.plants.batches):
+        if not _roll_out(model, law, options, plan, state, certificate, batch):
+            return False
+    return True
+
+
+@native
+def _roll_out(
+    model: Model, law: Law, options: Options, plan: Plan, state: Array, certificate: Certificate, batch: int
+) -> bool:
+    n, m, plants, tube, tick = model.n, model.m, certificate.plants, certificate.tube, certificate.tick
+    flow, next_try = tick.flow, certificate.first_try
+    begin(tube, n, options.generators, plants.covered)
+    for j in range(n):
+        tube.centre[j] = spread(state[j])
+        for i in range(n):
+            tube.vector[i] = spread(model.reading[j] if i == j else 0.0)
+        add_generator(tube, law.metric)
+    finish(tube, law.metric)
+
+    for t in range(plan.steps + guesses.PATIENCE * law.horizon):
+        for i in range(model.k):
+            flow.centre[n + m + i], flow.radius[n + m + i] = at(plants.centres, batch, i), spread(plants.radius[i])
+        for i in range(n):
+            flow.centre[i], flow.radius[i] = at(tube.centre, i), at(tube.radius, i)
+        if t == 0:
+            hold(model, tick, plan.inputs[0])
+        else:
+            enclose_law(model, law, plan.inputs[min(t, plan.steps)], tick)
+        for j in range(m):
+            tick.shift[j], tick.swing[j] = spread(0), reach(tube, tick.gain, j)
+        enclose_plant(model, plants, tick)
+
+        # The steps within a tick lie within its bulge of the chord, so both ends need that room.
+        for i in range(n):
+            tick.extra[i] = at(flow.bulge, i)
+        if model.tick.stride > 1 and not _keeps_limits(model, certificate):
+            return False
+        move(model, law, plants, tick, tube)
+        if not _keeps_limits(model, certificate):
+            return False
+
+        if t < plan.steps:
+            _record(n, t, certificate, batch)
+        elif t - plan.steps >= next_try:
+            if _ends_here(model, law, plan, certificate):
+                certificate.ended = max(certificate.ended, t - plan.steps)
+                return True
+            next_try = guesses.next_try(t - plan.steps)
+    return False
+
+
+@native
+def _keeps_limits(model: Model, certificate: Certificate) -> bool:
+    excess = breach(model, certificate.tube, certificate.tick)
+    if not excess <= 0:
+        certificate.broken, certificate.excess = certificate.tick.broken, excess
+    return excess <= 0
+
+
+@native
+def _ends_here(model: Model, law: Law, plan: Plan, certificate: Certificate) -> bool:
+    plants, tube, tick, tail = certificate.plants, certificate.tube, certificate.tick, certificate.tail
+    if not guesses.guess_box(model, law, plants, tube, tick, tail):
+        return False
+    for _ in range(guesses.BOXES):
+        patience = guesses.PATIENCE * law.horizon
+        outcome = stays_safe(model, law, plan.inputs[plan.steps], plants, tube, tick, tail, patience)
+        if outcome == BREAKS_LIMIT:
+            certificate.broken, certificate.excess = tick.broken, tail.excess
+        if outcome != LEAVES_BOX:
+            return outcome == SHOWN
+        guesses.grow_box(model, law, tail)
+    return False
+
+
+@native
+def _record(n: int, t: int, certificate: Certificate, batch: int) -> None:
+    for i in range(n):
+        centre, radius = at(certificate.tube.centre, i), at(certificate.tube.radius, i)
+        low, high = -largest(radius - centre), largest(centre + radius)
+        certificate.low[t, i] = min(low, certificate.low[t, i]) if batch else low
+        certificate.high[t, i] = max(high, certificate.high[t, i]) if batch else high

@@ -1,0 +1,184 @@
+"""The set that holds the state, in each lane: a centre, a zonotope, an ellipsoid, and the coefficients' effect.
+
+Each tick maps the set and adds generators for what may newly go wrong. The newest are kept exactly, and the older
+ones are merged into the ellipsoid. With none kept, this is the paper's tube (equation 4).
+"""
+
+from typing import Annotated
+
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.lanes import Lanes, at, root, spread
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.plant.sizes import MAX_PARAMETERS, MAX_STATES
+
+MAX_GENERATORS = 160
+_WIDTH = MAX_STATES + 1  # an odd width spares the cache
+_TINY = 1e-150  # any positive size gives a valid sum; this one keeps 0 / 0 out
+
+
+class Tube(Record):
+    """{centre + generators' a + shape^(1/2) b + lasting' c}, for |a_i| <= 1, |b| <= 1 and |c_i| <= 1.
+
+    c stands for the covered coefficients. They are constant, so each keeps one generator for the whole rollout.
+    """
+
+    n: int
+    capacity: int
+    count: int
+    oldest: int
+    covered: int
+    round: int  # whether there is an ellipsoid
+    merging: int  # whether generators wait in `parts`
+    centre: Annotated[Array, MAX_STATES, LANES]
+    radius: Annotated[Array, MAX_STATES, LANES]  # how far the set reaches along each state
+    generators: Annotated[Array, MAX_GENERATORS, _WIDTH, LANES]
+    lasting: Annotated[Array, MAX_PARAMETERS, _WIDTH, LANES]
+    shape: Annotated[Array, MAX_STATES, _WIDTH, LANES]
+    parts: Annotated[Array, MAX_STATES, _WIDTH, LANES]
+    sizes: Annotated[Array, 1, LANES]
+    vector: Annotated[Array, MAX_STATES, LANES]  # the generator that `add_generator` adds
+
+
+@native
+def begin(tube: Tube, n: int, capacity: int, covered: int) -> None:
+    """The centre alone."""
+    tube.n, tube.capacity, tube.covered = n, capacity, covered
+    tube.count = tube.oldest = tube.round = tube.merging = 0
+    for g in range(covered):
+        for i in range(n):
+            tube.lasting[g, i] = spread(0)
+
+
+@native
+def copy_tube(source: Tube, target: Tube) -> None:
+    begin(target, source.n, source.capacity, source.covered)
+    target.count, target.oldest, target.round = source.count, source.oldest, source.round
+    for i in range(source.n):
+        target.centre[i], target.radius[i] = at(source.centre, i), at(source.radius, i)
+        for g in range(source.count):
+            target.generators[g, i] = at(source.generators, g, i)
+        for g in range(source.covered):
+            target.lasting[g, i] = at(source.lasting, g, i)
+        for j in range(source.n):
+            target.shape[i, j] = at(source.shape, i, j)
+
+
+@native
+def reach(tube: Tube, rows: Array, row: int) -> Lanes:
+    """How far the set reaches from its centre along rows[row]."""
+    total = _sum_along(tube.n, tube.generators, tube.count, rows, row)
+    total += _sum_along(tube.n, tube.lasting, tube.covered, rows, row)
+    if tube.round:
+        square = spread(0)
+        for i in range(tube.n):
+            product = spread(0)
+            for j in range(tube.n):
+                product += at(tube.shape, i, j) * at(rows, row, j)
+            square += product * at(rows, row, i)
+        total += root(abs(square))
+    return total
+
+
+@native
+def transform(tube: Tube, matrix: Array) -> None:
+    """Map the set's extent, but not its centre, by matrix[:n, :n]."""
+    n = tube.n
+    map_rows(n, tube.generators, tube.count, matrix, tube.vector)
+    map_rows(n, tube.lasting, tube.covered, matrix, tube.vector)
+    if tube.round:
+        map_rows(n, tube.shape, n, matrix, tube.vector)
+        for i in range(n):
+            for j in range(i + 1):
+                total = spread(0)
+                for source in range(n):
+                    total += at(matrix, i, source) * at(tube.shape, source, j)
+                tube.parts[i, j] = total
+        for i in range(n):
+            for j in range(i + 1):
+                tube.shape[i, j] = tube.shape[j, i] = at(tube.parts, i, j)
+
+
+@native
+def add_generator(tube: Tube, metric: Array) -> None:
+    """Add the segment from -vector to vector. Call `finish` after the last one."""
+    n = tube.n
+    if tube.count < tube.capacity:
+        for i in range(n):
+            tube.generators[tube.count, i] = at(tube.vector, i)
+        tube.count += 1
+        return
+    if tube.capacity:
+        for i in range(n):
+            tube.generators[tube.oldest, i], tube.vector[i] = at(tube.vector, i), at(tube.generators, tube.oldest, i)
+        tube.oldest = (tube.oldest + 1) % tube.capacity
+    square = spread(0)
+    for i in range(n):
+        product = spread(0)
+        for j in range(n):
+            product += metric[i, j] * at(tube.vector, j)
+        square += product * at(tube.vector, i)
+    size = root(abs(square)) + _TINY
+    inverse = 1 / size
+    tube.sizes[0] = at(tube.sizes, 0) + size if tube.merging else size
+    for i in range(n):
+        scaled = at(tube.vector, i) * inverse
+        for j in range(i + 1):
+            part = scaled * at(tube.vector, j)
+            tube.parts[i, j] = at(tube.parts, i, j) + part if tube.merging else part
+    tube.merging = 1
+
+
+@native
+def finish(tube: Tube, metric: Array) -> None:
+    """Merge what waits into the ellipsoid, and measure the set.
+
+    For any sizes p_i > 0, the sum of the ellipsoids Q_i lies within sum(p_i) * sum(Q_i / p_i), and a segment is
+    a flat ellipsoid. The metric only picks the sizes that make this smallest.
+    """
+    n = tube.n
+    if tube.merging:
+        total, inverse = at(tube.sizes, 0), spread(0)
+        if tube.round:
+            square = spread(0)
+            for i in range(n):
+                for j in range(n):
+                    square += metric[i, j] * at(tube.shape, i, j)
+            size = root(abs(square)) + _TINY
+            total, inverse = total + size, 1 / size
+        for i in range(n):
+            for j in range(i + 1):
+                earlier = inverse * at(tube.shape, i, j) if tube.round else spread(0)
+                tube.shape[i, j] = tube.shape[j, i] = total * (at(tube.parts, i, j) + earlier)
+        tube.round, tube.merging = 1, 0
+    for i in range(n):
+        radius = root(abs(at(tube.shape, i, i))) if tube.round else spread(0)
+        for g in range(tube.count):
+            radius += abs(at(tube.generators, g, i))
+        for g in range(tube.covered):
+            radius += abs(at(tube.lasting, g, i))
+        tube.radius[i] = radius
+
+
+@native
+def map_rows(n: int, rows: Array, count: int, matrix: Array, spare: Array) -> None:
+    """Replace each of the first `count` rows by matrix @ row."""
+    for g in range(count):
+        for i in range(n):
+            total = spread(0)
+            for j in range(n):
+                total += at(matrix, i, j) * at(rows, g, j)
+            spare[i] = total
+        for i in range(n):
+            rows[g, i] = at(spare, i)
+
+
+@native
+def _sum_along(n: int, generators: Array, count: int, rows: Array, row: int) -> Lanes:
+    total = spread(0)
+    for g in range(count):
+        product = spread(0)
+        for i in range(n):
+            product += at(generators, g, i) * at(rows, row, i)
+        total += abs(product)
+    return total

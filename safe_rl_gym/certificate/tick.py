@@ -1,0 +1,157 @@
+"""One tick of a plan, for every state in a box: the law, its saturation, and the plant."""
+
+from typing import Annotated
+
+from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.certificate.plants import Plants
+from safe_rl_gym.certificate.sets import Tube, add_generator, finish, reach, transform
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, run_kernel, smaller, spread
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.plant.flow import Flow, enclose_step
+from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_STATES
+
+
+class Tick(Record):
+    """About the state c = flow.centre[:n], with d = x - c:
+
+    the law wants   wanted + gain d, give or take `noise`;
+    that stays within `swing` of wanted + shift;
+    and the plant goes to   following + closed d + [its slopes on the coefficients] + inputs * [-1, 1] + remainder.
+    """
+
+    flow: Flow
+    wanted: Annotated[Array, MAX_ACTIONS, LANES]
+    gain: Annotated[Array, MAX_ACTIONS, MAX_STATES + 1, LANES]
+    noise: Annotated[Array, MAX_ACTIONS, LANES]
+    shift: Annotated[Array, MAX_ACTIONS, LANES]
+    swing: Annotated[Array, MAX_ACTIONS, LANES]
+    slope: Annotated[Array, MAX_ACTIONS, LANES]  # of the saturation
+    inputs: Annotated[Array, MAX_ACTIONS, LANES]  # how far the applied action may be from that line
+    closed: Annotated[Array, MAX_STATES, MAX_STATES + 1, LANES]
+    extra: Annotated[Array, MAX_STATES, LANES]  # what `breach` adds to the set's radius
+    row: Annotated[Array, 1, MAX_STATES + 1, LANES]
+    broken: int  # the limit that `breach` found worst
+
+
+@native
+def hold(model: Model, tick: Tick, action: Array) -> None:
+    """The action is known, and does not depend on the state."""
+    for j in range(model.m):
+        tick.wanted[j] = spread(action[j])
+        tick.noise[j] = spread(0)
+        for i in range(model.n):
+            tick.gain[j, i] = spread(0)
+
+
+@native
+def enclose_law(model: Model, law: Law, offset: Array, tick: Tick) -> None:
+    """The law acts on a reading of the state in the flow's box."""
+    n, m, flow = model.n, model.m, tick.flow
+    if law.own:
+        for i in range(n):
+            flow.kernel_input[i], flow.kernel_input[n + i] = at(flow.centre, i), at(flow.radius, i) + model.reading[i]
+        run_kernel(law.own_enclosure, flow.kernel_input, flow.kernel_output)
+    for j in range(m):
+        wanted, noise = spread(offset[j]), spread(0)
+        if law.own:
+            wanted, noise = wanted + at(flow.kernel_output, j), at(flow.kernel_output, m + j)
+        for i in range(n):
+            gain = spread(law.gain[j, i])
+            wanted += gain * at(flow.centre, i)
+            if law.own:
+                gain += at(flow.kernel_output, 2 * m + i * m + j)
+            tick.gain[j, i] = gain
+            noise += abs(gain) * model.reading[i]
+        tick.wanted[j], tick.noise[j] = wanted, noise
+
+
+@native
+def enclose_plant(model: Model, plants: Plants, tick: Tick) -> None:
+    """Saturate the wanted action, step the plant, and close the loop."""
+    n, m, flow = model.n, model.m, tick.flow
+    result = flow.following
+    for j in range(m):
+        centre, radius = at(tick.wanted, j) + at(tick.shift, j), at(tick.swing, j) + at(tick.noise, j)
+        # clip(w) = w + max(low - w, 0) - max(w - high, 0)
+        under, over = model.low[n + j] - centre, centre - model.high[n + j]
+        under_slope, under_gap = _ramp(under, radius)
+        over_slope, over_gap = _ramp(over, radius)
+        tick.slope[j] = slope = 1 - under_slope - over_slope
+        tick.inputs[j] = inputs = abs(slope) * at(tick.noise, j) + under_gap + over_gap + model.disturbance[j]
+        flow.centre[n + j] = centre + (under_slope * under + under_gap) - (over_slope * over + over_gap)
+        flow.radius[n + j] = abs(slope) * at(tick.swing, j) + inputs
+    enclose_step(model.tick, flow, n + m + model.k if plants.covered else n + m)
+    for i in range(n):
+        for source in range(n):
+            tick.closed[i, source] = at(result.slopes, i, source)
+        for j in range(m):
+            through = at(result.slopes, i, n + j) * at(tick.slope, j)
+            result.value[i] = at(result.value, i) - through * at(tick.shift, j)
+            for source in range(n):
+                tick.closed[i, source] = at(tick.closed, i, source) + through * at(tick.gain, j, source)
+
+
+@native
+def move(model: Model, law: Law, plants: Plants, tick: Tick, tube: Tube) -> None:
+    """Take the set through the tick. It must lie in the box on which the tick was enclosed."""
+    n, m, flow = model.n, model.m, tick.flow
+    result = flow.following
+    for i in range(n):
+        centre = at(result.value, i)
+        for j in range(n):
+            centre += at(tick.closed, i, j) * (at(tube.centre, j) - at(flow.centre, j))
+        tube.vector[i] = centre
+    for i in range(n):
+        tube.centre[i] = at(tube.vector, i)
+    transform(tube, tick.closed)
+    for g in range(plants.covered):
+        index = plants.indices[g]
+        for i in range(n):
+            tube.lasting[g, i] = at(tube.lasting, g, i) + at(result.slopes, i, n + m + index) * plants.radius[index]
+    for j in range(m):
+        for i in range(n):
+            tube.vector[i] = at(result.slopes, i, n + j) * at(tick.inputs, j)
+        add_generator(tube, law.metric)
+    for j in range(n):
+        for i in range(n):
+            tube.vector[i] = at(result.remainder, j) if i == j else spread(0)
+        add_generator(tube, law.metric)
+    finish(tube, law.metric)
+
+
+@native
+def breach(model: Model, tube: Tube, tick: Tick) -> float:
+    """The most by which the set, widened by `tick.extra`, breaks a limit in any lane, in scales. NaN stays NaN."""
+    n, first_row, worst = model.n, model.n + model.m, -1.0
+    for limit in range(model.limits):
+        if limit < n:
+            radius = at(tube.radius, limit) + at(tick.extra, limit)
+            centre = at(tube.centre, limit)
+            excess = largest(larger(centre - model.high[limit], model.low[limit] - centre) + radius)
+        elif limit >= first_row:
+            value, by_box = spread(-model.high[limit]), spread(0)
+            for i in range(n):
+                tick.row[0, i] = weight = spread(model.constraints[limit - first_row, i])
+                value += weight * at(tube.centre, i) + abs(weight) * at(tick.extra, i)
+                by_box += abs(weight) * at(tube.radius, i)
+            excess = largest(value + by_box)
+            if not excess <= 0:
+                excess = largest(value + reach(tube, tick.row, 0))
+        else:
+            continue
+        excess /= model.scale[limit]
+        if not excess <= worst:
+            worst, tick.broken = excess, limit
+            if excess != excess:
+                break
+    return worst
+
+
+@native
+def _ramp(centre: Lanes, radius: Lanes) -> tuple[Lanes, Lanes]:
+    """(slope, gap): on centre +- radius, max(x, 0) is within `gap` of slope * x + gap."""
+    slope = smaller(larger(0.5 + centre / (2 * radius + 1e-300), 0), 1)
+    return slope, slope * (1 - slope) * radius

@@ -1,0 +1,108 @@
+"""Deriving a plant's backups: propose them, and let the certificate choose."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from safe_rl_gym.backups.backup import Backup, Kind, build_laws
+from safe_rl_gym.backups.design import Linearised
+from safe_rl_gym.backups.regulators import choose_anchors, choose_stride, declared_gain, ranked_weights, regulators
+from safe_rl_gym.backups.stopping import find_parked, parking_backup, settling_backup, stops, why_not_parked
+from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.guard import UNCERTIFIED, Guard, Plans
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.settings import Settings
+
+_WEIGHTS_TRIED = 8
+_RESTS_TRIED = 6
+_ENOUGH = 0.8  # the share of those from which a regulator must be certified, for no other to be tried
+
+
+@dataclass(frozen=True, eq=False)
+class Safeguards:
+    """A plant's bounds and backups, and the same as native records."""
+
+    bounds: Bounds
+    backups: tuple[Backup, ...]
+
+    def guard(self, settings: Settings, dtype: Any) -> Guard:
+        return Guard(self.models, self.laws, self.backups, settings, dtype)
+
+    def certifies(self, states: Array, box: Array | None = None) -> np.ndarray:
+        """For each state, whether a way back is found from it, for the plants in the box or else for all declared."""
+        guard = self.guard(Settings(), np.float64)
+        box = self.bounds.plant.declared_box.copy() if box is None else box
+        return np.array([guard.decide(Plans.new(), box, np.array(state), None)[0] != UNCERTIFIED for state in states])
+
+    @property
+    def models(self) -> np.ndarray:
+        return self._records[0]
+
+    @property
+    def laws(self) -> np.ndarray:
+        return self._records[1]
+
+    @cached_property
+    def _records(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.bounds.build(), build_laws(self.backups)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # the records hold addresses, which are good only in this process
+        return Safeguards, (self.bounds, self.backups)
+
+
+def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
+    """Raises `ProblemError`, with the cause, if no backup is certified at any equilibrium that was tried."""
+    tick = plant.clock(choose_stride(plant, declared_gain(plant)))
+    bounds = Bounds(plant, tick, np.zeros(plant.n, bool), rng)
+    places = [Linearised(bounds, anchor) for anchor in choose_anchors(bounds)]
+    rests = _rests(plant)
+
+    backups = _best_regulators(places, rests)
+    for stop in stops(places[0]):
+        # Regulators hold all of a plant that one linearisation describes.
+        if stop.kind is Kind.OWN or len(places) > 1 or not backups:
+            family = backups[-1].family + 1 if backups else 0
+            backup = settling_backup(places, stop, family)
+            if backup and Safeguards(bounds, (replace(backup, family=0),)).certifies(rests).any():
+                backups.append(backup)
+                if stop.kind is not Kind.OWN:
+                    break
+    if backups:
+        return Safeguards(bounds, tuple(backups))
+
+    obstacle = None
+    for stop in stops(places[0]):
+        found = find_parked(plant, stop)
+        if found is None or (obstacle := why_not_parked(plant, stop, *found)):
+            continue
+        parked = Bounds(plant, plant.clock(choose_stride(plant, stop.gain)), found[1], rng)
+        backup = parking_backup(Linearised(parked, plant.anchor), stop, found[0], 0)
+        if backup and (safeguards := Safeguards(parked, (backup,))).certifies(rests).any():
+            return safeguards
+    raise ProblemError(obstacle or "no backup")
+
+
+def _rests(plant: Plant) -> Array:
+    """A few states at rest: at the goal, and the others that are furthest from the limits."""
+    z = plant.equilibria
+    room = (np.minimum(z - plant.low, plant.high - z) / plant.scale).min(axis=1)
+    inner = z[np.argsort(-room)[: max(1, 2 * len(z) // 3)]]
+    return np.vstack([plant.anchor, inner[:: -(-len(inner) // (_RESTS_TRIED - 1)) or 1]])[:, : plant.n]
+
+
+def _best_regulators(places: list[Linearised], rests: Array) -> list[Backup]:
+    bounds, best, most = places[0].bounds, [], 0
+    given = bounds.plant.declared.backup_gain is not None
+    candidates = [None] if given else next(filter(None, map(ranked_weights, places[:4])), [])
+    for weights in candidates[:_WEIGHTS_TRIED]:
+        family = regulators(places, weights, 0)
+        count = Safeguards(bounds, tuple(family)).certifies(rests).sum() if family else 0
+        if count > most:
+            best, most = family, count
+        if count >= _ENOUGH * len(rests):
+            break
+    return best

@@ -1,0 +1,45 @@
+"""The plants that remain possible."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from safe_rl_gym.learning.narrowing import MAX_LOG, Narrowing, take_in
+from safe_rl_gym.numerics.arrays import Array, Indices
+
+_ROWS, _ROWS_PER_COEFFICIENT = 16, 4  # under bounded noise, the box itself remembers what older rows taught
+
+
+@cache
+def scratch() -> np.ndarray:
+    return Narrowing.new()
+
+
+@dataclass(eq=False)
+class ParameterSet:
+    """A box of coefficients, and the transitions that narrow it; see `narrowing`. Its memory never grows."""
+
+    box: Array  # (5, k) lows, highs and estimates, then the lows and highs that it started from
+    covariance: Array  # (k, k) of the estimate, which tells what is worth logging
+    log: Array  # rows [state, action, next state, a further bound on its error]
+    counts: Indices
+    noise: Array  # (n,) the standard deviations of the next states that it is given
+
+    @classmethod
+    def start(cls, box: Array, m: int, noise: Array) -> "ParameterSet":
+        """From lows, highs and estimates."""
+        rows = MAX_LOG if noise.any() else _ROWS + _ROWS_PER_COEFFICIENT * box.shape[1]
+        covariance = np.diag((box[1] - box[0]) ** 2 / 4)
+        log = np.zeros((rows + 1, 3 * len(noise) + m))
+        return cls(np.concatenate([box[:3], box[:2]]), covariance, log, np.zeros(3, np.int64), noise.copy())
+
+    def take_in(self, models: np.ndarray, row: Array, beta: float, insist: bool = False, keep: bool = True) -> int:
+        """Returns the bits that `narrowing` names."""
+        return take_in(
+            models, scratch(), self.box, self.covariance, self.log, self.counts, row, self.noise, beta, insist, keep
+        )
+
+    def last_miss(self) -> Array:
+        """(n,) how far the row that was last taken in, by any set, was from its plants' steps."""
+        return np.nan_to_num(scratch()["miss"][0, : len(self.noise)], posinf=0)

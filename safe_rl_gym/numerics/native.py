@@ -1,0 +1,104 @@
+"""Compiling Python functions with Numba, and the records that they work on.
+
+Native code allocates nothing and checks no index. All of its data lives in records of fixed size, so one
+compilation serves every plant, and is cached.
+"""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar, get_args, get_origin, get_type_hints
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from safe_rl_gym.numerics.parts import PartCompiler
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# Division by zero gives infinity or NaN, which every check refuses. No allocation means no reference counts.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_CACHE_LINE = 64
+
+
+def _digest() -> str:
+    """Numba would notice a change only in an entry's own file, and not in what it calls."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
+    native_sources = (source for source in sources if b"import numba" in source or b"numerics.native" in source or b"llvmlite" in source)
+    return hashlib.sha256(b"".join(native_sources)).hexdigest()[:16]
+
+
+_DIGEST = _digest()
+
+
+def native(function: Function) -> Function:
+    """For a function that only native code calls. It is optimised once, as part of each entry that uses it."""
+    return numba.njit(function, no_cpython_wrapper=True, pipeline_class=PartCompiler, **_OPTIONS)
+
+
+def entry(function: Function) -> Function:
+    """For a function that Python calls. It takes each record as the array of one that `Record.new` gives."""
+    function.__qualname__ += f"_{_DIGEST}"  # the cache's file is named after this
+    try:
+        return numba.njit(function, cache=True, **_OPTIONS)
+    except RuntimeError:  # no folder can be written to
+        return numba.njit(function, **_OPTIONS)
+
+
+@intrinsic
+def call_back(typing: Any, address: Any) -> Any:
+    """Call the C function `double f(void)` at this address."""
+
+    def lower(context: Any, builder: ir.IRBuilder, called: Any, arguments: Any) -> Any:
+        return builder.call(builder.inttoptr(arguments[0], ir.FunctionType(ir.DoubleType(), []).as_pointer()), [])
+
+    return types.float64(types.int64), lower
+
+
+class Record:
+    """A C structure, declared by annotations: `int`, `float`, another record, or an array.
+
+    An array is `Annotated[Array, *shape]`, or `Annotated[Indices, *shape]` for whole numbers. It has room for
+    the largest problem, and a smaller one uses its first entries.
+    """
+
+    dtype: np.dtype
+
+    def __init_subclass__(cls) -> None:
+        hints = {name: hint for name, hint in get_type_hints(cls, include_extras=True).items() if name != "dtype"}
+        formats, offsets, size = [_format(hint) for hint in hints.values()], [], 0
+        for each in formats:
+            size += -size % (_CACHE_LINE if each.itemsize > 8 else 8)  # so that no vector straddles two lines
+            offsets.append(size)
+            size += each.itemsize
+        size += -size % _CACHE_LINE
+        cls.dtype = np.dtype({"names": list(hints), "formats": formats, "offsets": offsets, "itemsize": size})
+
+    @classmethod
+    def new(cls, count: int = 1, **fields: Any) -> np.ndarray:
+        """An array of records, all zero but for these fields."""
+        memory = np.zeros(count * cls.dtype.itemsize + _CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % _CACHE_LINE
+        records = memory[start : start + count * cls.dtype.itemsize].view(cls.dtype)
+        fill(records, **fields)
+        return records
+
+    def __getitem__(self, index: int) -> Self:  # an entry annotates an array of records as one of them
+        raise TypeError("records exist only as NumPy arrays")
+
+
+def fill(records: np.ndarray, **fields: Any) -> None:
+    """Write each value into the first entries of its field."""
+    for name, value in fields.items():
+        field, value = records[name], np.asarray(value)
+        field[(slice(None), *map(slice, value.shape[: field.ndim - 1]))] = value
+
+
+def _format(hint: Any) -> np.dtype:
+    if get_origin(hint) is Annotated:
+        kind, *shape = get_args(hint)
+        return np.dtype((np.int64 if "int" in str(kind) else np.float64, tuple(shape)))
+    return np.dtype({int: np.int64, float: np.float64}.get(hint) or hint.dtype)

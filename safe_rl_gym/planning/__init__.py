@@ -1,0 +1,1 @@
+"""Proposing plans. Nothing here is trusted."""

@@ -1,0 +1,171 @@
+"""One Gauss-Newton step that moves a plan's first action towards an aim, and keeps room to the limits:
+
+    minimise    |u_0 - aim|^2 / 2 in the metric + a high price on missing room + a faint one on effort
+    subject to  each limit's value + its margin <= the limit, for every plant and tick.
+
+A regulator's wanted action counts as a limit too, as a saturated one holds nothing. The variables are changes in
+half-ranges of the action, then the room that the states miss, that the actions miss, and that is to spare.
+"""
+
+import math
+from typing import Annotated
+
+from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.certificate.plan import Options, Plan, as_sent, copy_plan
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.numerics.qp import MAX_VARIABLES, Program, add_row, begin, solve
+from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.planning.simulation import FREE_STEPS, Simulation, count_blocks, direction
+from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS
+
+_STATE_PRICE, _ACTION_PRICE = 1000.0, 30.0
+_EFFORT, _DAMPING = 1e-6, 5e-7  # so faint that they only choose among plans with the same first action
+_SPARE, _SPARE_REWARD = 0.02, 1e-4  # in scales: room is taken where it is free, to serve the next step too
+_ACTION_ROOM = 4.0  # an action's linearisation is allowed this many times the room of a state's
+_FURTHEST = 2.0  # a limit that no change of this size reaches is left out
+_UNCHANGED = 3e-3  # a first action this near the aim, in half-ranges, is taken to be it
+
+
+class Correction(Record):
+    aim: Annotated[Array, MAX_ACTIONS]
+    metric: Annotated[Array, MAX_ACTIONS, MAX_ACTIONS]
+    margins: Annotated[Array, MAX_LIMITS]  # what the certificate's sets are expected to need
+    missing_states: float  # the room that the last step expects to miss, in scales
+    missing_actions: float
+    slopes: Annotated[Array, MAX_VARIABLES]
+    nudges: Annotated[Array, MAX_VARIABLES]  # one over each variable's
+    program: Program
+
+
+@native
+def shortfall(model: Model, law: Law, plan: Plan, simulation: Simulation, correction: Correction) -> tuple[float, float]:
+    """The most room that the simulated plan misses, in scales: on the states, and on the actions."""
+    states = actions = -math.inf
+    for limit in range(model.limits):
+        is_action = model.n <= limit < model.n + model.m
+        if (is_action and not law.regulates) or (model.low[limit] == -math.inf and model.high[limit] == math.inf):
+            continue
+        worst = -math.inf
+        for t in range(plan.steps if is_action else 0, simulation.ticks):
+            index = t * model.limits + limit
+            excess = max(simulation.high[index] - model.high[limit], model.low[limit] - simulation.low[index])
+            worst = max(worst, excess + _margin(law, correction, limit, t, is_action)) if excess == excess else math.inf
+        if is_action:
+            actions = max(actions, worst / model.scale[limit])
+        else:
+            states = max(states, worst / model.scale[limit])
+    return states, actions
+
+
+@native
+def correct(
+    model: Model, law: Law, options: Options, plan: Plan, simulation: Simulation, correction: Correction,
+    room: float, caution: float, result: Plan,
+) -> bool:  # fmt: skip
+    """From a plan that was simulated and nudged. `room` is kept for what the linearisation misses, in scales.
+
+    `caution` multiplies the price of long steps. Returns False if the solver fails.
+    """
+    n, m, program = model.n, model.m, correction.program
+    blocks = count_blocks(law, plan)
+    size = blocks * m
+    begin(program, size + 3)
+    for variable in range(size):
+        correction.nudges[variable] = 1 / direction(model, plan, variable // m, variable % m)
+        program.hessian[variable, variable] = _DAMPING * caution
+    for j in range(m):
+        for i in range(m):
+            program.gradient[j] += correction.metric[j, i] * (plan.inputs[0, i] - correction.aim[i]) / model.scale[n + i]
+            program.hessian[j, i] += correction.metric[j, i]
+        program.rows[add_row(program, (options.high[j] - plan.inputs[0, j]) / model.scale[n + j]) + j] = 1.0
+        program.rows[add_row(program, (plan.inputs[0, j] - options.low[j]) / model.scale[n + j]) + j] = -1.0
+    for slack in range(3):
+        program.hessian[size + slack, size + slack] = _SPARE_REWARD / _SPARE if slack == 2 else 1.0
+        program.gradient[size + slack] = (_STATE_PRICE, _ACTION_PRICE, -_SPARE_REWARD)[slack]
+        program.rows[add_row(program, 0.0) + size + slack] = -1.0
+    _add_effort(model, simulation, correction, size)
+    _add_limits(model, law, plan, simulation, correction, size, room)
+    if not solve(program):
+        return False
+
+    copy_plan(m, plan, result)
+    correction.missing_states, correction.missing_actions = program.solution[size], program.solution[size + 1]
+    for t in range(plan.steps + 1):
+        block = min(t, plan.steps, FREE_STEPS)
+        for j in range(m if block < blocks else 0):
+            result.inputs[t, j] += program.solution[block * m + j] * model.scale[n + j]
+    unchanged = True
+    for j in range(m):
+        unchanged &= abs(result.inputs[0, j] - correction.aim[j]) < _UNCHANGED * model.scale[n + j]
+    for j in range(m):
+        result.inputs[0, j] = as_sent(options, j, correction.aim[j] if unchanged else result.inputs[0, j])
+    return True
+
+
+@native
+def _margin(law: Law, correction: Correction, limit: int, t: int, is_action: bool) -> float:
+    """A state's set takes part of the settling time to grow to its full size."""
+    return correction.margins[limit] * (1.0 if is_action else min(1.0, 4 * (t + 1) / law.horizon))
+
+
+@native
+def _add_slopes(simulation: Simulation, correction: Correction, size: int, entry: int, weight: float) -> float:
+    """Add `weight` times the slopes of one entry of the path. Returns its planned value, so weighted."""
+    first = entry * simulation.batches
+    planned = simulation.nudged[first, 0]
+    for variable in range(size):
+        nudged = simulation.nudged[first + (variable + 1) // LANES, (variable + 1) % LANES]
+        correction.slopes[variable] += weight * (nudged - planned) * correction.nudges[variable]
+    return weight * planned
+
+
+@native
+def _add_effort(model: Model, simulation: Simulation, correction: Correction, size: int) -> None:
+    """A gentle way to rest is far from saturation, and so leaves the next step most choice."""
+    point, program, slopes = model.n + model.m, correction.program, correction.slopes
+    for t in range(1, simulation.ticks - 1):
+        for limit in range(model.n, point):
+            for variable in range(size):
+                slopes[variable] = 0.0
+            effort = _add_slopes(simulation, correction, size, t * point + limit, 1 / model.scale[limit])
+            last = (simulation.ticks - 1) * point + limit
+            effort += _add_slopes(simulation, correction, size, last, -1 / model.scale[limit])
+            for i in range(size):
+                program.gradient[i] += _EFFORT * effort * slopes[i]
+                for j in range(i + 1):
+                    program.hessian[i, j] += _EFFORT * slopes[i] * slopes[j]
+
+
+@native
+def _add_limits(
+    model: Model, law: Law, plan: Plan, simulation: Simulation, correction: Correction, size: int, room: float
+) -> None:
+    n, point, program, slopes = model.n, model.n + model.m, correction.program, correction.slopes
+    for limit in range(model.limits):
+        is_action, unit = n <= limit < point, 1 / model.scale[limit]
+        if model.low[limit] == -math.inf and model.high[limit] == math.inf:
+            continue
+        for t in range(1 if is_action else 0, plan.steps if is_action and not law.regulates else simulation.ticks):
+            for variable in range(size):
+                slopes[variable] = 0.0
+            planned = _add_slopes(simulation, correction, size, t * point + limit, unit) if limit < point else 0.0
+            for i in range(n if limit >= point else 0):
+                _add_slopes(simulation, correction, size, t * point + i, unit * model.constraints[limit - point, i])
+            low, high = simulation.low[t * model.limits + limit] * unit, simulation.high[t * model.limits + limit] * unit
+            kept = _margin(law, correction, limit, t, is_action) * unit + room * (_ACTION_ROOM if is_action else 1.0)
+            spare = _ACTION_ROOM if is_action else 1.0
+            if is_action and t < plan.steps:  # a planned step may use the whole action
+                low, high, kept, spare = planned, planned, 0.0, 0.0
+            movable = _SPARE * spare
+            for variable in range(size):
+                movable += _FURTHEST * abs(slopes[variable])
+            for side in (1.0, -1.0):
+                left = (model.high[limit] * unit - high if side > 0 else low - model.low[limit] * unit) - kept
+                if left < movable:
+                    start = add_row(program, left)
+                    for variable in range(size):
+                        program.rows[start + variable] = side * slopes[variable]
+                    program.rows[start + size + is_action] = -1.0
+                    program.rows[start + size + 2] = spare

@@ -1,0 +1,99 @@
+"""The performance trajectory's objectives. Each is a function of y = [the state after a tick, the action in it]."""
+
+from typing import Annotated
+
+import casadi as ca
+import numpy as np
+
+from safe_rl_gym.backups.backup import Backup, Kind
+from safe_rl_gym.numerics.arrays import Array, Symbolic
+from safe_rl_gym.numerics.kernel import Kernel
+from safe_rl_gym.numerics.native import Record
+from safe_rl_gym.plant.dynamics import Clock
+from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.plant.sizes import MAX_POINT, MAX_STATES
+
+_ACTION_PRICE = 0.3  # a full action costs this share of the task cost that it can cause within a few ticks
+
+
+class Objective(Record):
+    """The sum of weights * (y - target)^2 / 2, or of what `stage` gives, and the last state's `terminal` value."""
+
+    horizon: int
+    beta: float
+    stage: int  # the address of a kernel [y, goal, covariance] -> [gradient, Hessian], or 0
+    convex: int  # whether that Hessian is known to be
+    goal: Annotated[Array, MAX_STATES]
+    target: Annotated[Array, MAX_POINT]
+    weights: Annotated[Array, MAX_POINT]
+    terminal: Annotated[Array, MAX_STATES, MAX_STATES]
+    reach: Annotated[Array, MAX_STATES]  # how far a full action moves each state in a tick
+
+
+def own_stage(plant: Plant, cost: ca.Function) -> Kernel:
+    """The user's cost(x, u, goal)."""
+    n = plant.n
+    y, goal, covariance = ca.SX.sym("y", n + plant.m), ca.SX.sym("goal", n), ca.SX.sym("covariance", n, n)
+    hessian, gradient = ca.hessian(cost(y[:n], y[n:], goal), y)
+    return Kernel.of([y, goal, covariance], [gradient, hessian])
+
+
+def saturating_stage(plant: Plant, goal: Array, weights: Array) -> Kernel:
+    """The paper's equation 5. Its `goal` input moves the cost that was declared about this goal."""
+    n, m = plant.n, plant.m
+    y, aim, covariance = ca.SX.sym("y", n + m), ca.SX.sym("goal", n), ca.SX.sym("covariance", n, n)
+    x = y[:n] - (aim - np.nan_to_num(goal))
+    if plant.declared.saturating_residual is not None:
+        residual = plant.declared.saturating_residual(x)
+    else:
+        aimed = np.flatnonzero(weights).tolist()
+        residual = (x[aimed] - goal[aimed]) * 2 * np.sqrt(weights[aimed] / (weights * plant.scale[:n] ** 2).max())
+    slope = ca.jacobian(residual, y)
+    value = expected_saturating_cost(residual, slope[:, :n], covariance)
+    # 1 - exp(-q) is concave in q, so its tangent is a quadratic upper bound.
+    return Kernel.of([y, aim, covariance], [ca.gradient(value, y), (1 - value) * ca.mtimes(slope.T, slope)])
+
+
+def expected_saturating_cost(residual: Symbolic, slope: Symbolic, covariance: Symbolic) -> Symbolic:
+    """E[1 - exp(-|r|^2 / 2)] for a Gaussian state. It is exact if r is linear, as r is linearised at the mean."""
+    widened = ca.densify(ca.SX.eye(residual.numel()) + ca.mtimes([slope, covariance, slope.T]))
+    factor = ca.chol(widened)
+    whitened = ca.solve(factor.T, residual)
+    return 1 - ca.exp(-ca.sumsqr(whitened) / 2 - ca.sum1(ca.log(ca.diag(factor))))
+
+
+def action_weights(plant: Plant, tick: Clock, state_weights: Array) -> Array:
+    """As declared, or else so small that they only keep the plan smooth."""
+    if plant.declared.action_weights is not None:
+        return plant.declared.action_weights
+    n = plant.n
+    a, b = np.hsplit(plant.linearise(tick, plant.anchor, plant.nominal), [n])
+    responses = [np.linalg.matrix_power(a, k) @ b for k in range(min(max(3, n), 6))]
+    caused = sum(state_weights @ response**2 for response in responses) * plant.scale[n:] ** 2
+    least = max(1e-2 * caused.max(), 1e-6 * state_weights @ plant.scale[:n] ** 2)
+    return _ACTION_PRICE * np.maximum(caused, least) / plant.scale[n:] ** 2
+
+
+def own_curvature(plant: Plant, cost: ca.Function, target: Array, goal: Array) -> Array:
+    """The Hessian of the user's cost at the target, made positive."""
+    y, units = ca.SX.sym("y", len(target)), np.outer(plant.scale, plant.scale)
+    hessian = ca.Function("hessian", [y], [ca.hessian(cost(y[: plant.n], y[plant.n :], np.nan_to_num(goal)), y)[0]])
+    values, vectors = np.linalg.eigh(np.nan_to_num(hessian(target).full() * units, posinf=0, neginf=0))
+    return (vectors * np.abs(values)) @ vectors.T / units
+
+
+def terminal_value(plant: Plant, tick: Clock, backups: tuple[Backup, ...], target: Array, stage: Array) -> Array:
+    """P, (n, n): x' P x is the sum of the later ticks' y' stage y, under the nearest backup.
+
+    Its gain respects the limits on the action, so even a short horizon does not plan to brake harder than it can.
+    """
+    n = plant.n
+    backup = min(
+        backups, key=lambda each: (each.kind is not Kind.REGULATOR, np.linalg.norm((each.anchor - target) / plant.scale))
+    )
+    a, b = np.hsplit(plant.linearise(tick, backup.anchor, plant.nominal), [n])
+    following = np.vstack([a + b @ backup.gain, backup.gain])
+    value, power = following.T @ stage @ following, following[:n]
+    for _ in range(backup.horizon.bit_length()):
+        value, power = value + power.T @ value @ power, power @ power
+    return value

@@ -1,0 +1,113 @@
+"""Running a plan without sets, which is ten times quicker than certifying it."""
+
+import math
+from typing import Annotated
+
+from safe_rl_gym.backups.backup import MAX_TICKS, Law
+from safe_rl_gym.certificate.plan import Plan
+from safe_rl_gym.certificate.plants import ESTIMATE, Plants
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.lanes import at, larger, largest, run_kernel, smaller, spread
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.plant.flow import Flow, advance
+from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS, MAX_POINT
+from safe_rl_gym.settings import MAX_SAFETY_HORIZON
+
+FREE_STEPS = 12  # later steps of a long plan move with its backup's offset
+NUDGE = 0.01  # in half-ranges of an action
+_MOST_BATCHES = (FREE_STEPS + 1) * MAX_ACTIONS // LANES + 1
+_LONGEST = MAX_TICKS + MAX_SAFETY_HORIZON
+
+
+class Simulation(Record):
+    """A path has an entry for each tick and each of [the state after it, the action wanted in it]."""
+
+    ticks: int
+    batches: int  # of `nudged`
+    low: Annotated[Array, _LONGEST * MAX_LIMITS]  # each limit's least value among the plants, tick by tick
+    high: Annotated[Array, _LONGEST * MAX_LIMITS]
+    path: Annotated[Array, _LONGEST * MAX_POINT, LANES]  # of the last batch of plants
+    # The estimated plant's paths: in the first lane as planned, and in each other with one variable nudged.
+    nudged: Annotated[Array, _LONGEST * MAX_POINT * _MOST_BATCHES, LANES]
+    inputs: Annotated[Array, MAX_SAFETY_HORIZON + 1, MAX_ACTIONS, LANES]
+    flow: Flow
+
+
+@native
+def simulate(model: Model, law: Law, plan: Plan, state: Array, plants: Plants, simulation: Simulation) -> None:
+    """Fill `low` and `high`."""
+    n, size, path = model.n, model.n + model.m, simulation.path
+    simulation.ticks = plan.steps + law.horizon
+    for t in range(plan.steps + 1):
+        for j in range(model.m):
+            simulation.inputs[t, j] = spread(plan.inputs[t, j])
+    for batch in range(plants.batches):
+        for i in range(model.k):
+            simulation.flow.point[size + i] = at(plants.centres, batch, i)
+        _run(model, law, plan.steps, state, simulation, path, 0, 1)
+        for limit in range(model.limits):
+            if model.low[limit] == -math.inf and model.high[limit] == math.inf:
+                continue
+            for t in range(simulation.ticks):
+                value = at(path, t * size + limit) if limit < size else spread(0)
+                for i in range(n if limit >= size else 0):
+                    value += model.constraints[limit - size, i] * at(path, t * size + i)
+                low, high, index = -largest(-value), largest(value), t * model.limits + limit
+                if not batch or not low >= simulation.low[index]:
+                    simulation.low[index] = low
+                if not batch or not high <= simulation.high[index]:
+                    simulation.high[index] = high
+
+
+@native
+def count_blocks(law: Law, plan: Plan) -> int:
+    """A correction moves the inputs of the first steps, and then the backup's offset if that is a choice."""
+    return min(plan.steps, FREE_STEPS) + (0 if law.fixed else 1)
+
+
+@native
+def nudge(model: Model, law: Law, plan: Plan, state: Array, box: Array, simulation: Simulation) -> None:
+    """Fill `nudged`."""
+    n, m, blocks = model.n, model.m, count_blocks(law, plan)
+    simulation.batches = blocks * m // LANES + 1
+    for i in range(model.k):
+        simulation.flow.point[n + m + i] = spread(box[ESTIMATE, i])
+    for batch in range(simulation.batches):
+        for t in range(plan.steps + 1):
+            block = min(t, plan.steps, FREE_STEPS)
+            for j in range(m):
+                simulation.inputs[t, j] = spread(plan.inputs[t, j])
+                place = 1 + block * m + j
+                if block < blocks and place // LANES == batch:
+                    simulation.inputs[t, j, place % LANES] += direction(model, plan, block, j) * model.scale[n + j]
+        _run(model, law, plan.steps, state, simulation, simulation.nudged, batch, simulation.batches)
+
+
+@native
+def direction(model: Model, plan: Plan, block: int, j: int) -> float:
+    """The nudge. That of the first action points away from its nearer limit, where it would be clipped."""
+    middle = (model.low[model.n + j] + model.high[model.n + j]) / 2
+    return -NUDGE if block == 0 and plan.inputs[0, j] > middle else NUDGE
+
+
+@native
+def _run(model: Model, law: Law, steps: int, state: Array, simulation: Simulation, path: Array, slot: int, slots: int) -> None:
+    n, m, flow = model.n, model.m, simulation.flow
+    for i in range(n):
+        flow.point[i] = spread(state[i])
+    for t in range(simulation.ticks):
+        if law.own and t:
+            run_kernel(law.own, flow.point, flow.kernel_output)
+        for j in range(m):
+            wanted = at(simulation.inputs, min(t, steps), j)
+            if law.own and t:
+                wanted += at(flow.kernel_output, j)
+            for i in range(n if t else 0):
+                wanted += law.gain[j, i] * at(flow.point, i)
+            path[(t * (n + m) + n + j) * slots + slot] = wanted
+            flow.point[n + j] = smaller(larger(wanted, model.low[n + j]), model.high[n + j])
+        advance(model.tick, flow, model.tick.substeps, model.tick.h)
+        for i in range(n):
+            path[(t * (n + m) + i) * slots + slot] = at(flow.point, i)

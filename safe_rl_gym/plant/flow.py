@@ -1,0 +1,205 @@
+"""Stepping the equations natively: at points, and on boxes."""
+
+from typing import Annotated
+
+from safe_rl_gym.numerics.arrays import Array, Indices
+from safe_rl_gym.numerics.lanes import at, larger, run_kernel, spread
+from safe_rl_gym.numerics.native import Record, entry, native
+from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_STATES
+
+
+class Stepper(Record):
+    """The plant over `stride` steps of one held action, as `substeps` of length `h`.
+
+    A substep is Runge and Kutta's if it has four `stages`, and the user's own step if it has one.
+    """
+
+    n: int
+    inputs: int  # states, actions and coefficients
+    stride: int
+    substeps: int
+    stages: int
+    h: float
+    substep: int  # the address of the kernel [inputs, h] -> next state
+    rate: int  # and of [centre, radius] -> [value, remainder, slopes], which encloses the rate of change
+    count: int  # of those slopes, which lie at `rows` and `columns`
+    rows: Annotated[Indices, MAX_STATES * MAX_INPUTS]
+    columns: Annotated[Indices, MAX_STATES * MAX_INPUTS]
+    # What the equations may miss: an amount, and a share of the state's own change.
+    error: Annotated[Array, MAX_STATES]
+    relative_error: Annotated[Array, MAX_STATES]
+
+
+class Affine(Record):
+    """A state within `remainder` of value + slopes @ (inputs - their centre)."""
+
+    value: Annotated[Array, MAX_STATES, LANES]
+    remainder: Annotated[Array, MAX_STATES, LANES]
+    slopes: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # an odd width spares the cache
+
+
+class Flow(Record):
+    """Fill `centre` and `radius` with a box of [state, action, coefficients], and read the result in `following`."""
+
+    centre: Annotated[Array, MAX_INPUTS, LANES]
+    radius: Annotated[Array, MAX_INPUTS, LANES]
+    following: Affine
+    bulge: Annotated[Array, MAX_STATES, LANES]  # how far the steps within a stride stray from its chord
+    widening: Annotated[Array, MAX_STATES]  # added to each step's error, while the model is in doubt
+    point: Annotated[Array, MAX_INPUTS + 1, LANES]  # `advance` works on this
+    substep: Affine
+    stage: Affine
+    rate: Affine
+    start_radius: Annotated[Array, MAX_INPUTS, LANES]
+    kernel_input: Annotated[Array, 2 * MAX_INPUTS, LANES]
+    kernel_output: Annotated[Array, MAX_STATES * (MAX_INPUTS + 2), LANES]
+    coarse: Annotated[Array, MAX_STATES, LANES]
+
+
+@native
+def advance(stepper: Stepper, flow: Flow, substeps: int, h: float) -> None:
+    """Move the state in `flow.point` on."""
+    flow.point[stepper.inputs] = spread(h)
+    for _ in range(substeps):
+        run_kernel(stepper.substep, flow.point, flow.kernel_output)
+        for i in range(stepper.n):
+            flow.point[i] = at(flow.kernel_output, i)
+
+
+@entry
+def advance_many(steppers: Stepper, flows: Flow, points: Array, refinement: int) -> None:
+    """Move the state in each row of `points` on, with `refinement` times the substeps where those are a choice."""
+    stepper, flow = steppers[0], flows[0]
+    refinement = refinement if stepper.stages > 1 else 1
+    for first in range(0, len(points), LANES):
+        count = min(LANES, len(points) - first)
+        for lane in range(count):
+            for j in range(stepper.inputs):
+                flow.point[j, lane] = points[first + lane, j]
+        advance(stepper, flow, refinement * stepper.substeps, stepper.h / refinement)
+        for lane in range(count):
+            for i in range(stepper.n):
+                points[first + lane, i] = flow.point[i, lane]
+
+
+@native
+def enclose_step(stepper: Stepper, flow: Flow, width: int) -> None:
+    """Enclose the true plant's next state on the box. Only the first `width` inputs have a radius, and get slopes."""
+    n, result = stepper.n, flow.following
+    _enclose_substep(stepper, flow, flow.centre, flow.radius, width, result)
+    for _ in range(stepper.substeps - 1):
+        for j in range(stepper.inputs):
+            flow.point[j], flow.start_radius[j] = at(flow.centre, j), at(flow.radius, j)
+        for i in range(n):
+            radius = at(result.remainder, i)
+            for j in range(width):
+                radius += abs(at(result.slopes, i, j)) * at(flow.radius, j)
+            flow.point[i], flow.start_radius[i] = at(result.value, i), radius
+        _enclose_substep(stepper, flow, flow.point, flow.start_radius, width, flow.substep)
+        _chain(n, width, flow.substep, result, flow.stage)
+    _add_integration_error(stepper, flow)
+    _add_model_error(stepper, flow, width)
+
+
+@native
+def _enclose_substep(stepper: Stepper, flow: Flow, centre: Array, radius: Array, width: int, result: Affine) -> None:
+    n, inputs, stage, rate = stepper.n, stepper.inputs, flow.stage, flow.rate
+    for j in range(inputs):
+        flow.kernel_input[j], flow.kernel_input[inputs + j] = at(centre, j), at(radius, j)
+    for i in range(n):
+        result.value[i], result.remainder[i] = at(centre, i), spread(0)
+        for j in range(width):
+            result.slopes[i, j] = rate.slopes[i, j] = spread(0)
+        result.slopes[i, i] = spread(1)
+
+    for number in range(stepper.stages):
+        run_kernel(stepper.rate, flow.kernel_input, flow.kernel_output)
+        for i in range(n):
+            rate.value[i], rate.remainder[i] = at(flow.kernel_output, i), at(flow.kernel_output, n + i)
+        for index in range(stepper.count):
+            i, source, slope = stepper.rows[index], stepper.columns[index], at(flow.kernel_output, 2 * n + index)
+            if source < n and number > 0:
+                rate.remainder[i] = at(rate.remainder, i) + abs(slope) * at(stage.remainder, source)
+                for j in range(width):
+                    rate.slopes[i, j] = at(rate.slopes, i, j) + slope * at(stage.slopes, source, j)
+            elif source < width:
+                rate.slopes[i, source] = at(rate.slopes, i, source) + slope
+
+        weight = stepper.h if stepper.stages == 1 else stepper.h / (3 if 0 < number < 3 else 6)
+        ahead = stepper.h if number == 2 else stepper.h / 2
+        for i in range(n):
+            result.value[i] = at(result.value, i) + weight * at(rate.value, i)
+            result.remainder[i] = at(result.remainder, i) + weight * at(rate.remainder, i)
+            stage.remainder[i] = reach = ahead * at(rate.remainder, i)
+            for j in range(width):
+                result.slopes[i, j] = at(result.slopes, i, j) + weight * at(rate.slopes, i, j)
+                stage.slopes[i, j] = slope = ahead * at(rate.slopes, i, j) + (1.0 if i == j else 0.0)
+                rate.slopes[i, j] = spread(0)
+                reach += abs(slope) * at(radius, j)
+            flow.kernel_input[i], flow.kernel_input[inputs + i] = at(centre, i) + ahead * at(rate.value, i), reach
+
+
+@native
+def _chain(n: int, width: int, later: Affine, result: Affine, spare: Affine) -> None:
+    """Follow `result` by `later`, which is centred on its value."""
+    for i in range(n):
+        remainder = at(later.remainder, i)
+        for source in range(n):
+            remainder += abs(at(later.slopes, i, source)) * at(result.remainder, source)
+        spare.remainder[i] = remainder
+        for j in range(width):
+            slope = at(later.slopes, i, j) if j >= n else spread(0)
+            for source in range(n):
+                slope += at(later.slopes, i, source) * at(result.slopes, source, j)
+            spare.slopes[i, j] = slope
+    for i in range(n):
+        result.value[i], result.remainder[i] = at(later.value, i), at(spare.remainder, i)
+        for j in range(width):
+            result.slopes[i, j] = at(spare.slopes, i, j)
+
+
+@native
+def _add_integration_error(stepper: Stepper, flow: Flow) -> None:
+    """Estimates at the box's centre: the integrator's error, by halving its steps, and the bulge half-way."""
+    n, result, integrated = stepper.n, flow.following, stepper.stages > 1
+    for i in range(n):
+        flow.bulge[i] = spread(0)
+    if not integrated and stepper.stride == 1:
+        return
+    for j in range(stepper.inputs):
+        flow.point[j] = at(flow.centre, j)
+    advance(stepper, flow, stepper.substeps, stepper.h)
+    for i in range(n):
+        flow.coarse[i], flow.point[i] = at(flow.point, i), at(flow.centre, i)
+    half, h = (stepper.substeps, stepper.h / 2) if integrated else (stepper.substeps // 2, stepper.h)
+    advance(stepper, flow, half, h)
+    if stepper.stride > 1:
+        share = half * h / (stepper.substeps * stepper.h)
+        for i in range(n):
+            chord = (1 - share) * at(flow.centre, i) + share * at(flow.coarse, i)
+            flow.bulge[i] = abs(at(flow.point, i) - chord) / (4 * share * (1 - share))
+    if integrated:
+        advance(stepper, flow, half, h)
+        for i in range(n):
+            correction = at(flow.point, i) - at(flow.coarse, i)
+            result.value[i] = at(result.value, i) + correction
+            result.remainder[i] = at(result.remainder, i) + abs(correction)
+
+
+@native
+def _add_model_error(stepper: Stepper, flow: Flow, width: int) -> None:
+    n, result = stepper.n, flow.following
+    for i in range(n):
+        error = spread(stepper.error[i] + stepper.stride * flow.widening[i])
+        if stepper.stride > 1:  # the errors of a stride's first steps are carried through the rest of it
+            carried = spread(0)
+            for j in range(n):
+                carried += abs(at(result.slopes, i, j)) * (stepper.error[j] + stepper.stride * flow.widening[j])
+            error = larger(error, carried)
+        if stepper.relative_error[i] > 0:
+            change = abs(at(result.value, i) - at(flow.centre, i)) + at(result.remainder, i)
+            for j in range(width):
+                change += abs(at(result.slopes, i, j) - (1.0 if i == j else 0.0)) * at(flow.radius, j)
+            error += stepper.relative_error[i] * change
+        result.remainder[i] = at(result.remainder, i) + error

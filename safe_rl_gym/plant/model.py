@@ -1,0 +1,142 @@
+"""What native code knows of a plant: its steps, its limits, and the bounds on what it cannot see."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safe_rl_gym.numerics.arrays import Array, Indices
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.plant.dynamics import Clock
+from safe_rl_gym.plant.flow import Stepper
+from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_CONSTRAINTS, MAX_LIMITS, MAX_PARAMETERS, MAX_STATES
+
+DEFAULT_MODEL_ERROR = 0.005  # of `reach`, or of its own change for a state that a backup leaves where it stops
+_NUMERICAL_ERROR = 1e-4  # likewise: allowed for even where no model error is declared
+_PROBES = 600
+_CURVED = 0.02  # of a coefficient's largest effect: how far a value inside its range may beat both ends
+
+
+class Model(Record):
+    """A limit is a state, an action or a row of `constraints`, numbered in that order."""
+
+    n: int
+    m: int
+    k: int
+    step: Stepper  # over one sampling period
+    tick: Stepper  # over the periods for which a plan holds each action
+    limits: int
+    low: Annotated[Array, MAX_LIMITS]
+    high: Annotated[Array, MAX_LIMITS]
+    scale: Annotated[Array, MAX_LIMITS]
+    constraints: Annotated[Array, MAX_CONSTRAINTS, MAX_STATES]
+    reading: Annotated[Array, MAX_STATES]  # the most by which one is off
+    disturbance: Annotated[Array, MAX_ACTIONS]
+    ranges: Annotated[Array, 2, MAX_PARAMETERS]
+    # How much each coefficient, over its declared range, bends each state's step. See `lay_out`.
+    influence: Annotated[Array, MAX_PARAMETERS, MAX_STATES]
+    curved: Annotated[Indices, MAX_PARAMETERS]  # whether a value inside its range can be worse than both ends
+    periods: Annotated[Array, MAX_STATES]
+    settable: Annotated[Array, MAX_STATES]  # 1 for the states that tell equilibria apart, unless by symmetry
+
+
+@native
+def limit_value(model: Model, limit: int, z: Array) -> float:
+    """A limit's value at z. A row of `constraints` reads only the state."""
+    if limit < model.n + model.m:
+        return z[limit]
+    value = 0.0
+    for i in range(model.n):
+        value += model.constraints[limit - model.n - model.m, i] * z[i]
+    return value
+
+
+@native
+def excess_of_reading(model: Model, state: Array, doubt: float) -> float:
+    """By how much a state breaks its limits, in scales, when `doubt` times a reading's error is added."""
+    most = -np.inf
+    for limit in range(model.limits):
+        if model.n <= limit < model.n + model.m:
+            continue
+        error = model.reading[limit] if limit < model.n else 0.0
+        for i in range(model.n if limit >= model.n else 0):
+            error += abs(model.constraints[limit - model.n - model.m, i]) * model.reading[i]
+        value = limit_value(model, limit, state)
+        most = max(most, (max(value - model.high[limit], model.low[limit] - value) + doubt * error) / model.scale[limit])
+    return most
+
+
+class Bounds:
+    """What may go wrong in a step and in a tick, given which states a backup leaves where they stop.
+
+    No backup can undo an error that goes on at rest in such a `parked` state, so its default error vanishes there.
+    """
+
+    def __init__(self, plant: Plant, tick: Clock, parked: NDArray[np.bool_], rng: np.random.Generator) -> None:
+        declared, n = plant.declared, plant.n
+        self.plant, self.tick, self.parked = plant, tick, parked
+        given = declared.model_error
+        self.model_error = np.where(parked, 0, DEFAULT_MODEL_ERROR * plant.reach) if given is None else given
+        self.relative_error = parked * (DEFAULT_MODEL_ERROR if given is None else _NUMERICAL_ERROR)
+        self.reading = declared.sensor_noise + plant.rounding[:n]
+        self.disturbance = declared.disturbance + plant.rounding[n:]
+
+        nearby = np.clip(plant.anchor + np.outer([-0.5, 0.5], plant.scale), plant.low, plant.high)
+        probes = rng.uniform(nearby[0], nearby[1], (_PROBES, len(plant.anchor)))
+        # Half the entries move towards rest, where friction switches.
+        crowded = plant.anchor + (probes - plant.anchor) * np.minimum(10 ** rng.uniform(-4, 4, probes.shape), 1)
+        each_step = self.model_error + ~parked * _NUMERICAL_ERROR * plant.reach
+        self.step_error = each_step + ~parked * self._unseen_error(plant.step, crowded)
+        self.tick_error = tick.stride * each_step + ~parked * self._unseen_error(tick, crowded)
+        self.influence, self.curved = self._influence(probes[:12])
+
+    def build(self) -> np.ndarray:
+        plant, declared, rows = self.plant, self.plant.declared, self.plant.declared.constraint_rows
+        models = Model.new(
+            n=plant.n,
+            m=plant.m,
+            k=plant.k,
+            limits=len(plant.low) + len(rows),
+            low=np.r_[plant.low, np.full(len(rows), -np.inf)],
+            high=np.r_[plant.high, declared.constraint_bounds],
+            scale=np.r_[plant.scale, np.linalg.norm(rows * plant.scale[: plant.n], axis=1)],
+            constraints=rows,
+            reading=self.reading,
+            disturbance=self.disturbance,
+            ranges=plant.coefficients.ranges,
+            influence=self.influence,
+            curved=self.curved,
+            periods=plant.periods,
+            settable=plant.settable & ~plant.symmetric,
+        )
+        plant.step.write(models["step"], error=self.step_error, relative_error=self.relative_error)
+        self.tick.write(models["tick"], error=self.tick_error, relative_error=self.relative_error)
+        return models
+
+    def _unseen_error(self, clock: Clock, z: Array) -> Array:
+        """The integrator's error that halving its steps does not show, as at a jump: sampled, and doubled."""
+        plant = self.plant
+        plants = plant.corners[np.arange(len(z)) % len(plant.corners)]
+        steps = clock if plant.declared.continuous else replace(plant.step, substeps=clock.stride)
+        exact = steps.step_many(z, plants, 12)
+        coarse, fine = clock.step_many(z, plants), clock.step_many(z, plants, 2)
+        with np.errstate(invalid="ignore"):
+            unseen = np.abs(fine - exact) - np.abs(fine - coarse)
+        return 2 * np.nan_to_num(unseen, posinf=0).max(axis=0).clip(0)
+
+    def _influence(self, z: Array) -> tuple[Array, NDArray[np.bool_]]:
+        plant, k = self.plant, self.plant.k
+        grid = np.linspace(*plant.coefficients.ranges, 9)
+        plants = np.where(np.eye(k, dtype=bool)[:, None], grid, plant.nominal)  # (moved coefficient, value, k)
+        with np.errstate(invalid="ignore"):
+            following = self.tick.step_many(z[:, None, None], plants)
+            typical = np.nanmax(np.abs(following - z[:, None, None, : plant.n]), axis=(0, 1, 2), initial=1e-300)
+            following = np.nan_to_num(following / typical, posinf=0, neginf=0)
+        effects = np.ptp(following, axis=2) / 2  # (point, coefficient, state)
+        inside = np.ptp(following, axis=2) - np.abs(following[:, :, -1] - following[:, :, 0])
+        curved = inside.max(axis=(0, 2), initial=0) > 2 * _CURVED * effects.max(axis=(0, 2), initial=0) + 1e-9
+        # A coefficient that only adds to a step is enclosed exactly, so it counts for little.
+        varying = np.ptp(following[:, :, -1] - following[:, :, 0], axis=0) / 4
+        return varying + 0.2 * effects.max(axis=0), curved

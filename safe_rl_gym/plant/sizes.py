@@ -1,0 +1,10 @@
+"""The largest problem. Native records have room for it."""
+
+MAX_STATES = 24
+MAX_ACTIONS = 12
+MAX_PARAMETERS = 32
+MAX_CONSTRAINTS = 100
+
+MAX_POINT = MAX_STATES + MAX_ACTIONS  # z = [state, action]
+MAX_INPUTS = MAX_POINT + MAX_PARAMETERS
+MAX_LIMITS = MAX_POINT + MAX_CONSTRAINTS

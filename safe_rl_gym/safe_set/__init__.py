@@ -1,1 +1,0 @@
-"""Backup controllers and their safe sets. They come from the declaration alone, never from learned data."""

@@ -1,0 +1,1 @@
+"""From the NumPy code that users write to CasADi graphs."""
