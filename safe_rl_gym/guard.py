@@ -14,7 +14,6 @@ from safe_rl_gym.certificate.guesses import choose_splits
 from safe_rl_gym.certificate.plan import Options, as_sent, copy_plan
 from safe_rl_gym.certificate.plants import MAX_SPLITS, lay_out
 from safe_rl_gym.certificate.prediction import Prediction
-from safe_rl_gym.certificate.sets import MAX_GENERATORS
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.planning.chatter import SWING, Chatter, is_chattering, record_action
@@ -24,8 +23,6 @@ from safe_rl_gym.plant.model import Model, excess_of_reading
 from safe_rl_gym.settings import Settings
 
 CERTIFIED, PREVIOUS_PLAN, BACKUP, UNCERTIFIED = range(4)
-# Exact generators cost time, and matter where noise takes much of the action: so many ticks' worth are kept.
-_QUIET_TICKS, _NOISY_TICKS, _NOISY = 2, 16, 0.15
 _CLOCK = ctypes.CFUNCTYPE(ctypes.c_double)(time.perf_counter)
 
 
@@ -59,12 +56,10 @@ class Guard:
         m, n = backups[0].gain.shape
         self.dtype = np.dtype(dtype)
         self.limits = np.array([models[end][0, n : n + m] for end in ("low", "high")]).astype(dtype).astype(float)
-        noisy = (backups[0].margins[n : n + m, 0] / models["scale"][0, n : n + m]).max() > _NOISY
-        kept = (n + m) * (_NOISY_TICKS if noisy else _QUIET_TICKS) * (settings.geometry == "zonotope")
         self._options = Options.new(
             steps=settings.safety_horizon,
             fixed_steps=settings.fixed_horizon,
-            generators=min(kept, MAX_GENERATORS),
+            zonotopes=settings.geometry == "zonotope",
             single=self.dtype != np.float64,
             clock=ctypes.cast(_CLOCK, ctypes.c_void_p).value,
             low=self.limits[0],

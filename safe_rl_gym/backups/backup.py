@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.kernel import Kernel
 from safe_rl_gym.numerics.native import Record, fill
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS, MAX_PARAMETERS, MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS, MAX_MIXES, MAX_PARAMETERS, MAX_POINT, MAX_STATES
 
 MAX_TICKS = 400  # that a search looks ahead
 
@@ -45,8 +45,9 @@ class Backup:
     anchor: Array  # (n + m,) that equilibrium
     follow: Array  # (m, n) the offset that stops a plant soonest from x is the anchor's, plus follow @ (x - anchor)
     horizon: int  # the ticks in which it settles
-    margins: Array  # (limits, 1 + k) how far noise, and a unit of each coefficient, move each limit's value
+    margins: Array  # (limits + mixes, 1 + k) how far noise, and a unit of each coefficient, move each one's value
     metric: Array  # (n, n) in which it contracts
+    harm: Array  # (n + m,) the size, in that metric, of what a unit error in each state or action does
     own: tuple[Kernel, Kernel] | None = None  # x -> u, and [centre, radius] -> [value, remainder, slopes]
     parking: Parking | None = None
 
@@ -71,9 +72,10 @@ class Law(Record):
     anchor: Annotated[Array, MAX_POINT]
     follow: Annotated[Array, MAX_ACTIONS, MAX_STATES]
     metric: Annotated[Array, MAX_STATES, MAX_STATES]
+    harm: Annotated[Array, MAX_POINT]
     braked: Annotated[Indices, MAX_STATES]
     parked: Annotated[Indices, MAX_STATES]
-    margins: Annotated[Array, MAX_LIMITS, 1 + MAX_PARAMETERS]
+    margins: Annotated[Array, MAX_LIMITS + MAX_MIXES, 1 + MAX_PARAMETERS]
 
 
 def build_laws(backups: Sequence[Backup]) -> np.ndarray:
@@ -82,7 +84,7 @@ def build_laws(backups: Sequence[Backup]) -> np.ndarray:
         law = laws[index : index + 1]
         fill(law, regulates=backup.kind is Kind.REGULATOR, family=backup.family, horizon=backup.horizon)
         fill(law, gain=backup.gain, offset=backup.offset, anchor=backup.anchor, follow=backup.follow)
-        fill(law, metric=backup.metric, margins=backup.margins, fixed=bool(backup.own or backup.parking))
+        fill(law, metric=backup.metric, harm=backup.harm, margins=backup.margins, fixed=bool(backup.own or backup.parking))
         if backup.own:
             fill(law, own=backup.own[0].address, own_enclosure=backup.own[1].address)
         if parking := backup.parking:

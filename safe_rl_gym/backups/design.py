@@ -17,7 +17,7 @@ _LEAST_HORIZON = 6
 class Linearised:
     """Everything here is in scales, about the anchor. A tick takes the nominal plant to a x + b u.
 
-    The limits' values are rows @ [x, u], and the plant rests at directions @ s for any s.
+    The values of the limits, and then of the mixes, are rows @ [x, u], and the plant rests at directions @ s for any s.
     """
 
     def __init__(self, bounds: Bounds, anchor: Array) -> None:
@@ -25,9 +25,10 @@ class Linearised:
         n, scale = plant.n, plant.scale
         self.a, self.b = plant.scaled(plant.linearise(bounds.tick, anchor, plant.nominal))
         self.directions = np.linalg.svd(np.hstack([self.a - np.eye(n), self.b]))[2][n:].T
-        constraints = plant.declared.constraint_rows * scale[:n]
-        self.units = np.r_[scale, np.linalg.norm(constraints, axis=1)]
-        self.rows = np.vstack([np.eye(len(scale)), np.pad(constraints, [(0, 0), (0, plant.m)]) / self.units[len(scale) :, None]])
+        constraints = np.pad(plant.declared.constraint_rows, [(0, 0), (0, plant.m)])
+        rows = scale * np.vstack([np.eye(len(scale)), constraints, np.pad(bounds.tick.rate.mixes, [(0, 0), (n, 0)])])
+        self.units = np.linalg.norm(rows, axis=1)
+        self.rows = rows / self.units[:, None]
 
     @cached_property
     def corners(self) -> tuple[Array, Array, Array]:
@@ -95,6 +96,7 @@ class Linearised:
             horizon=ticks,
             margins=np.column_stack([self.noise(gain, responses), lasting]) * self.units[:, None],
             metric=metric / np.outer(scale[:n], scale[:n]),
+            harm=np.sqrt(np.r_[np.diag(metric), np.diag(self.b.T @ metric @ self.b)]) / scale,
         )
 
 

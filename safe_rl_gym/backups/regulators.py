@@ -98,7 +98,7 @@ def _travel_time(home: Linearised, gain: Array, horizon: float) -> float:
     lost = noise + _OFFSET_SHARE * np.ptp(offsets, axis=0) / 2
 
     values = home.rows @ (home.anchor / plant.scale)
-    highs = np.r_[plant.high, plant.declared.constraint_bounds] / home.units
+    highs = np.r_[plant.high, plant.declared.constraint_bounds, np.full(len(home.bounds.tick.rate.mixes), np.inf)] / home.units
     lows = np.r_[plant.low / plant.scale, np.full(len(highs) - size, -np.inf)]
     walls = np.abs(home.rows[:, :n] @ (home.directions[:n] * plant.settable[:, None])).max(axis=1) > 1e-6
     room = np.minimum(highs - values, values - lows).clip(0.3)

@@ -6,8 +6,8 @@ cannot accept an unsafe one. Which ranges are probed, the report says.
 
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.plants import HIGH, LANE_SPLITS, LOW, MAX_SPLITS, Plants
-from safe_rl_gym.certificate.sets import Tube, reach
-from safe_rl_gym.certificate.tail import Tail
+from safe_rl_gym.certificate.sets import MAX_GENERATORS, Tube, reach
+from safe_rl_gym.certificate.tail import Tail, follow_centre
 from safe_rl_gym.certificate.tick import Tick
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, larger, largest, smaller, spread
@@ -15,9 +15,10 @@ from safe_rl_gym.numerics.native import native
 from safe_rl_gym.plant.model import Model
 
 _COVERABLE = 0.12  # the influence on a state that the enclosure covers with little loss
-_PATH_SLACK, _NOISE_SLACK, _LEAST_SLACK = 0.2, 1.5, 1e-3  # a box's room beyond the path; of the noise; in scales
-_GROWTH = 0.25  # of its width: how far a box grows beyond what its last try took up
+_PATH_SLACK, _NOISE_SLACK, _LEAST_SLACK = 0.1, 1.3, 1e-3  # a box's room beyond the path; of the noise; in scales
+_GROWTH, _LEAST_GROWTH = 0.4, 0.03  # a box grows beyond what its last try took up: by shares of that excess, and of itself
 _HOPELESS = 3.0  # in scales
+NEGLIGIBLE = 0.1  # of a tick's largest new generator
 BOXES = 3  # tried at one tick
 PATIENCE = 6  # in horizons: how long a rollout, and then its tail, may go on
 
@@ -55,6 +56,12 @@ def expected_margin(law: Law, plants: Plants, limit: int) -> float:
 
 
 @native
+def capacity(model: Model, law: Law) -> int:
+    """How many generators to keep. By the time that one is dropped, it has all but died away."""
+    return min((model.n + model.m) * (1 + 2 * law.horizon // 3), MAX_GENERATORS)
+
+
+@native
 def next_try(ticks: int) -> int:
     """After a failure to end at this tick."""
     return ticks + 2 + ticks // 2
@@ -63,58 +70,51 @@ def next_try(ticks: int) -> int:
 @native
 def guess_box(model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, tail: Tail) -> bool:
     """Around the path that the last tick's linearisation predicts. False if that is not worth trying."""
-    n, m, flow, path = model.n, model.m, tick.flow, tail.tube
+    n, flow, boxed = model.n, tick.flow, model.n + model.m + model.mixes
     for i in range(n):
-        path.centre[i] = at(tube.centre, i) - at(flow.centre, i)
+        tail.path[0, i] = at(tube.centre, i) - at(flow.centre, i)
         tail.bulge[i] = at(flow.bulge, i)
     for t in range(law.horizon):
-        for i in range(n + m):
-            value = at(flow.centre, i) + at(path.centre, i) if i < n else at(tick.wanted, i - n)
-            for j in range(n if i >= n else 0):
-                value += at(tick.gain, i - n, j) * at(path.centre, j)
-            tail.low[i] = smaller(at(tail.low, i), value) if t else value
-            tail.high[i] = larger(at(tail.high, i), value) if t else value
-        for i in range(n):
-            total = at(flow.following.value, i) - at(flow.centre, i)
-            for j in range(n):
-                total += at(tick.closed, i, j) * at(path.centre, j)
-            path.vector[i] = total
-        for i in range(n):
-            path.centre[i] = at(path.vector, i)
+        for row in range(boxed):
+            value = at(flow.centre, row) + at(tail.path, 0, row) if row < n else at(tick.wanted, row - n)
+            for i in range(n if row >= n else 0):
+                value += at(tick.gain, row - n, i) * at(tail.path, 0, i)
+            tail.low[row] = smaller(at(tail.low, row), value) if t else value
+            tail.high[row] = larger(at(tail.high, row), value) if t else value
+        follow_centre(n, tick, tail)
 
     speed = spread(0)
     for i in range(n):
         if law.braked[i]:
             speed = larger(speed, (abs(at(tube.centre, i)) + at(tube.radius, i)) / model.scale[i])
-    for i in range(n + m):
-        width = at(tail.high, i) - at(tail.low, i)
-        if not largest(width) < _HOPELESS * model.scale[i]:
+    for row in range(boxed):
+        low, high, scale = at(tail.low, row), at(tail.high, row), model.scale[min(row, n + model.m - 1)]
+        if row < n + model.m and not largest(high - low) < _HOPELESS * scale:
             return False
-        now = at(tube.radius, i) if i < n else reach(tube, tick.gain, i - n)
-        slack = _NOISE_SLACK * larger(now, expected_margin(law, plants, i)) + _PATH_SLACK * width
-        if i < n and law.parked[i]:
-            slack = now + (_NOISE_SLACK * speed + _LEAST_SLACK**2) * model.scale[i]
-        else:
-            slack += _LEAST_SLACK * model.scale[i] + 2 * _bulge_in(model, tick, tail, i)
-        tail.low[i], tail.high[i] = at(tail.low, i) - slack, at(tail.high, i) + slack
-        if i < n and law.braked[i]:
-            tail.high[i] = ((1 + _PATH_SLACK) * speed + _LEAST_SLACK**3) * model.scale[i]
-            tail.low[i] = -at(tail.high, i)
+        now = at(tube.radius, row) if row < n else reach(tube, tick.gain, row - n)
+        noise = larger(now, expected_margin(law, plants, row if row < n + model.m else model.limits + row - n - model.m))
+        slack = _NOISE_SLACK * noise + _PATH_SLACK * (high - low) + _LEAST_SLACK * scale
+        if row < n:
+            slack += 2 * at(tail.bulge, row)
+            if law.parked[row]:
+                slack = now + (_NOISE_SLACK * speed + _LEAST_SLACK**2) * scale
+        tail.low[row], tail.high[row] = low - slack, high + slack
+        if row < n and law.braked[row]:
+            tail.high[row] = ((1 + _PATH_SLACK) * speed + _LEAST_SLACK**3) * scale
+            tail.low[row] = -at(tail.high, row)
+        elif row >= n and law.parking:  # its action follows from the box of the braked states
+            centre, slack = at(tick.wanted, row - n), spread(_LEAST_SLACK**2 * scale)
+            for i in range(n):
+                centre += at(tick.gain, row - n, i) * ((at(tail.high, i) + at(tail.low, i)) / 2 - at(flow.centre, i))
+                slack += (1 + _PATH_SLACK) * abs(at(tick.gain, row - n, i)) * (at(tail.high, i) - at(tail.low, i)) / 2
+            tail.low[row], tail.high[row] = centre - slack, centre + slack
     return True
 
 
 @native
 def grow_box(model: Model, law: Law, tail: Tail) -> None:
-    for i in range(model.n + model.m):
-        if i >= model.n or not law.parked[i]:
-            slack = _GROWTH * (at(tail.most, i) - at(tail.least, i))
-            tail.low[i] = smaller(at(tail.low, i), at(tail.least, i) - slack)
-            tail.high[i] = larger(at(tail.high, i), at(tail.most, i) + slack)
-
-
-@native
-def _bulge_in(model: Model, tick: Tick, tail: Tail, entry: int) -> Array:
-    total = at(tail.bulge, entry) if entry < model.n else spread(0)
-    for i in range(model.n if entry >= model.n else 0):
-        total += abs(at(tick.gain, entry - model.n, i)) * at(tail.bulge, i)
-    return total
+    for row in range(model.n + model.m + model.mixes):
+        if row >= model.n or not law.parked[row]:
+            low, high = smaller(at(tail.low, row), at(tail.least, row)), larger(at(tail.high, row), at(tail.most, row))
+            slack = _GROWTH * ((high - low) - (at(tail.high, row) - at(tail.low, row))) + _LEAST_GROWTH * (high - low)
+            tail.low[row], tail.high[row] = low - slack, high + slack

@@ -9,13 +9,14 @@ below 1, all later changes are a geometric series.
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.sets import Tube
 from safe_rl_gym.certificate.tick import Tick
+from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, larger, largest, run_kernel, spread
 from safe_rl_gym.numerics.native import native
 from safe_rl_gym.plant.model import Model
 
 
 @native
-def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube) -> bool:
+def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube, changes: Array) -> bool:
     """Whether the parked states stay in the flow's box from anywhere in the set, as long as the others do."""
     n, m, k, flow = model.n, model.m, model.k, tick.flow
     for i in range(n + k):
@@ -29,7 +30,7 @@ def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube) -> bool:
         for j in range(n):
             if law.braked[j]:
                 change += at(flow.kernel_output, j * n + i) * at(flow.radius, j)
-        tube.vector[i] = change
+        changes[i] = change
         if law.braked[i]:
             if largest(abs(at(flow.centre, i))) != 0:
                 return False
@@ -38,7 +39,7 @@ def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube) -> bool:
         return False
     for i in range(n):
         if law.parked[i]:
-            travel = spread(0) if law.braked[i] else at(tube.vector, i) / (1 - shrinkage)
+            travel = spread(0) if law.braked[i] else at(changes, i) / (1 - shrinkage)
             furthest = abs(at(tube.centre, i) - at(flow.centre, i)) + at(tube.radius, i) + travel
             if not largest(furthest - at(flow.radius, i)) <= 0:
                 return False
@@ -46,22 +47,10 @@ def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube) -> bool:
 
 
 @native
-def set_aside(model: Model, law: Law, tick: Tick, tube: Tube) -> None:
-    """Take the parked states out of the set and the tick. To the others, they are bounded inputs."""
-    n, flow = model.n, tick.flow
-    result = flow.following
+def set_aside(model: Model, law: Law, tick: Tick) -> None:
+    """Take the parked states out of the tick. To the others, they are bounded inputs."""
+    n, result = model.n, tick.flow.following
     for j in range(n):
-        if not law.parked[j]:
-            continue
-        for i in range(n):
-            if not law.parked[i]:
-                result.remainder[i] = at(result.remainder, i) + abs(at(tick.closed, i, j)) * at(flow.radius, j)
-            tick.closed[i, j] = tick.closed[j, i] = tube.shape[i, j] = tube.shape[j, i] = spread(0)
-        for source in range(n + model.m + model.k):
-            result.slopes[j, source] = spread(0)
-        for g in range(tube.count):
-            tube.generators[g, j] = spread(0)
-        for g in range(tube.covered):
-            tube.lasting[g, j] = spread(0)
-        result.value[j] = tube.centre[j] = at(flow.centre, j)
-        result.remainder[j] = tube.radius[j] = spread(0)
+        for i in range(n if law.parked[j] else 0):
+            result.remainder[i] = at(result.remainder, i) + abs(at(tick.closed, i, j)) * at(tick.flow.radius, j)
+            tick.closed[i, j] = spread(0)

@@ -21,7 +21,7 @@ class Plan(Record):
 class Options(Record):
     steps: int  # T
     fixed_steps: int
-    generators: int  # how many of a set's generators are kept exactly; the paper's ellipsoids keep none
+    zonotopes: int  # whether sets keep generators exactly, unlike the paper's ellipsoids
     single: int  # whether actions are sent in float32
     clock: int  # the address of a function that gives the time
     low: Annotated[Array, MAX_ACTIONS]  # the action's limits, as sent

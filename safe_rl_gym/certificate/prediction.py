@@ -22,15 +22,26 @@ class Prediction(Record):
 
 
 @native
+def allow_for_noise(model: Model, flow: Flow) -> None:
+    """Set the radii about a reading of the state, and an action as sent."""
+    for i in range(model.n + model.m):
+        flow.radius[i] = spread(model.reading[i] if i < model.n else model.disturbance[i - model.n])
+    for mix in range(model.mixes):
+        radius = 0.0
+        for j in range(model.m):
+            radius += abs(model.mix[mix, j]) * model.disturbance[j]
+        flow.mix_radius[mix] = spread(radius)
+
+
+@native
 def predict(model: Model, box: Array, state: Array, action: Array, prediction: Prediction) -> None:
     """From a reading of the state, and the action as sent."""
     n, m, flow, plants = model.n, model.m, prediction.flow, prediction.plants
     choose_splits(model, box, plants, LANE_SPLITS)
     lay_out(model, box, plants, False)
-    for i in range(n):
-        flow.centre[i], flow.radius[i] = spread(state[i]), spread(model.reading[i])
-    for j in range(m):
-        flow.centre[n + j], flow.radius[n + j] = spread(action[j]), spread(model.disturbance[j])
+    allow_for_noise(model, flow)
+    for i in range(n + m):
+        flow.centre[i] = spread(state[i] if i < n else action[i - n])
     for i in range(model.k):
         flow.centre[n + m + i], flow.radius[n + m + i] = at(plants.centres, 0, i), spread(plants.radius[i])
     enclose_step(model.step, flow, n + m + model.k)

@@ -64,12 +64,12 @@ def _roll_out(
 ) -> bool:
     n, m, plants, tube, tick = model.n, model.m, certificate.plants, certificate.tube, certificate.tick
     flow, next_try = tick.flow, certificate.first_try
-    begin(tube, n, options.generators, plants.covered)
+    begin(tube, n, guesses.capacity(model, law) if options.zonotopes else 0, plants.covered)
     for j in range(n):
         tube.centre[j] = spread(state[j])
         for i in range(n):
             tube.vector[i] = spread(model.reading[j] if i == j else 0.0)
-        add_generator(tube, law.metric)
+        add_generator(tube, law.metric, True)
     finish(tube, law.metric)
 
     for t in range(plan.steps + guesses.PATIENCE * law.horizon):
@@ -81,16 +81,14 @@ def _roll_out(
             hold(model, tick, plan.inputs[0])
         else:
             enclose_law(model, law, plan.inputs[min(t, plan.steps)], tick)
-        for j in range(m):
+        for j in range(m + model.mixes):
             tick.shift[j], tick.swing[j] = spread(0), reach(tube, tick.gain, j)
         enclose_plant(model, plants, tick)
 
         # The steps within a tick lie within its bulge of the chord, so both ends need that room.
-        for i in range(n):
-            tick.extra[i] = at(flow.bulge, i)
         if model.tick.stride > 1 and not _keeps_limits(model, certificate):
             return False
-        move(model, law, plants, tick, tube)
+        move(model, law, plants, tick, tube, guesses.NEGLIGIBLE)
         if not _keeps_limits(model, certificate):
             return False
 
@@ -121,7 +119,7 @@ def _ends_here(model: Model, law: Law, plan: Plan, certificate: Certificate) -> 
         patience = guesses.PATIENCE * law.horizon
         outcome = stays_safe(model, law, plan.inputs[plan.steps], plants, tube, tick, tail, patience)
         if outcome == BREAKS_LIMIT:
-            certificate.broken, certificate.excess = tick.broken, tail.excess
+            certificate.broken, certificate.excess = tail.broken, tail.excess
         if outcome != LEAVES_BOX:
             return outcome == SHOWN
         guesses.grow_box(model, law, tail)

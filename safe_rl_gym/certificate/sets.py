@@ -1,7 +1,7 @@
 """The set that holds the state, in each lane: a centre, a zonotope, an ellipsoid, and the coefficients' effect.
 
-Each tick maps the set and adds generators for what may newly go wrong. The newest are kept exactly, and the older
-ones are merged into the ellipsoid. With none kept, this is the paper's tube (equation 4).
+Each tick maps the set and adds generators for what may newly go wrong. The large and recent ones are kept
+exactly, and the others are merged into the ellipsoid. With none kept, this is the paper's tube (equation 4).
 """
 
 from typing import Annotated
@@ -12,7 +12,7 @@ from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.sizes import MAX_PARAMETERS, MAX_STATES
 
-MAX_GENERATORS = 160
+MAX_GENERATORS = 512
 _WIDTH = MAX_STATES + 1  # an odd width spares the cache
 _TINY = 1e-150  # any positive size gives a valid sum; this one keeps 0 / 0 out
 
@@ -51,24 +51,15 @@ def begin(tube: Tube, n: int, capacity: int, covered: int) -> None:
 
 
 @native
-def copy_tube(source: Tube, target: Tube) -> None:
-    begin(target, source.n, source.capacity, source.covered)
-    target.count, target.oldest, target.round = source.count, source.oldest, source.round
-    for i in range(source.n):
-        target.centre[i], target.radius[i] = at(source.centre, i), at(source.radius, i)
-        for g in range(source.count):
-            target.generators[g, i] = at(source.generators, g, i)
-        for g in range(source.covered):
-            target.lasting[g, i] = at(source.lasting, g, i)
-        for j in range(source.n):
-            target.shape[i, j] = at(source.shape, i, j)
+def reach(tube: Tube, rows: Array, row: int) -> Lanes:
+    """How far the set reaches from its centre along rows[row]."""
+    return reach_of_noise(tube, rows, row) + _sum_along(tube.n, tube.lasting, tube.covered, rows, row)
 
 
 @native
-def reach(tube: Tube, rows: Array, row: int) -> Lanes:
-    """How far the set reaches from its centre along rows[row]."""
+def reach_of_noise(tube: Tube, rows: Array, row: int) -> Lanes:
+    """The same, without the coefficients' effect."""
     total = _sum_along(tube.n, tube.generators, tube.count, rows, row)
-    total += _sum_along(tube.n, tube.lasting, tube.covered, rows, row)
     if tube.round:
         square = spread(0)
         for i in range(tube.n):
@@ -82,10 +73,9 @@ def reach(tube: Tube, rows: Array, row: int) -> Lanes:
 
 @native
 def transform(tube: Tube, matrix: Array) -> None:
-    """Map the set's extent, but not its centre, by matrix[:n, :n]."""
+    """Map the zonotope and the ellipsoid by matrix[:n, :n]."""
     n = tube.n
     map_rows(n, tube.generators, tube.count, matrix, tube.vector)
-    map_rows(n, tube.lasting, tube.covered, matrix, tube.vector)
     if tube.round:
         map_rows(n, tube.shape, n, matrix, tube.vector)
         for i in range(n):
@@ -100,15 +90,15 @@ def transform(tube: Tube, matrix: Array) -> None:
 
 
 @native
-def add_generator(tube: Tube, metric: Array) -> None:
-    """Add the segment from -vector to vector. Call `finish` after the last one."""
+def add_generator(tube: Tube, metric: Array, exactly: bool) -> None:
+    """Add the segment from -vector to vector, `exactly` or to the ellipsoid. Call `finish` after the last one."""
     n = tube.n
-    if tube.count < tube.capacity:
+    if exactly and tube.count < tube.capacity:
         for i in range(n):
             tube.generators[tube.count, i] = at(tube.vector, i)
         tube.count += 1
         return
-    if tube.capacity:
+    if exactly and tube.capacity:
         for i in range(n):
             tube.generators[tube.oldest, i], tube.vector[i] = at(tube.vector, i), at(tube.generators, tube.oldest, i)
         tube.oldest = (tube.oldest + 1) % tube.capacity

@@ -1,9 +1,11 @@
 """Showing that the backup keeps the limits for all later time.
 
 Take any box of states, and of the actions that the law wants. On it, one enclosure holds for every tick:
-x' = c + A x + bounded terms. Roll the set out under that for N ticks, to R_N, from a centre x_0. As long as the
-state has stayed in the box, whichever state x it had, N ticks later it is in R_N + A^N (x - x_0). So if the first
-N sets and R_N + A^N (box - x_0) lie within the box and the limits, then by induction every later state does.
+x' = c + A x + bounded terms. Let R_N hold where that can lead in N ticks from the present set, whose centre is x_0.
+As long as the state has stayed in the box, whichever state x it had, N ticks later it is in R_N + A^N (x - x_0).
+So if R_0 to R_N, and R_N + A^N (box - x_0), lie within the box and the limits, then by induction every later
+state does. Along a row r, R_N reaches as far as the present set does along r A^N, plus each tick's bounded terms
+along r A^t for t < N. Nothing is lost in that sum.
 """
 
 from typing import Annotated
@@ -11,66 +13,74 @@ from typing import Annotated
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.parking import set_aside, stays_parked
 from safe_rl_gym.certificate.plants import Plants
-from safe_rl_gym.certificate.sets import Tube, copy_tube, map_rows, reach
-from safe_rl_gym.certificate.tick import Tick, breach, enclose_law, enclose_plant, move
+from safe_rl_gym.certificate.sets import Tube, reach_of_noise
+from safe_rl_gym.certificate.tick import MAX_SWINGS, Tick, carry_coefficients, enclose_law, enclose_plant
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.lanes import at, larger, largest, smaller, spread
+from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.sizes import MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_CONSTRAINTS, MAX_PARAMETERS, MAX_STATES
 
 SHOWN, LEAVES_BOX, BREAKS_LIMIT, UNDECIDED = 0, 1, 2, 3
+_BOX, _ROWS = MAX_STATES + MAX_SWINGS, MAX_STATES + MAX_SWINGS + MAX_CONSTRAINTS
 
 
 class Tail(Record):
-    """Boxes are over [state, wanted action]."""
+    """Rows are the states, then what the law wants, then the constraints. A box is over the first two kinds."""
 
-    low: Annotated[Array, MAX_POINT, LANES]  # the guess
-    high: Annotated[Array, MAX_POINT, LANES]
-    least: Annotated[Array, MAX_POINT, LANES]  # what the sets took up, for a better guess
-    most: Annotated[Array, MAX_POINT, LANES]
+    low: Annotated[Array, _BOX, LANES]  # the box to try
+    high: Annotated[Array, _BOX, LANES]
+    least: Annotated[Array, _BOX, LANES]  # what the sets took up outside it, for a better guess
+    most: Annotated[Array, _BOX, LANES]
     bulge: Annotated[Array, MAX_STATES, LANES]  # the last tick's, which no later one is taken to exceed
-    excess: float  # over the limit that was broken
-    tube: Tube
-    power: Annotated[Array, MAX_STATES, MAX_STATES + 1, LANES]  # A^N, transposed
+    broken: int  # a limit
+    excess: float
+    rows: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]
+    powers: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]  # rows @ A^N
+    middle: Annotated[Array, _ROWS, LANES]  # each row's value at the box's centre
+    summed: Annotated[Array, _ROWS, LANES]  # how far the bounded terms so far reach along it
+    path: Annotated[Array, 1, MAX_STATES + 1, LANES]  # R_N's centre, from the box's
+    lasting: Annotated[Array, MAX_PARAMETERS, MAX_STATES + 1, LANES]  # and its coefficients' generators
+    distance: Annotated[Array, MAX_STATES, LANES]  # from x_0 to the box's furthest side
+    spare: Annotated[Array, MAX_STATES, LANES]
 
 
 @native
-def stays_safe(model: Model, law: Law, offset: Array, plants: Plants, start: Tube, tick: Tick, tail: Tail, patience: int) -> int:
+def stays_safe(
+    model: Model, law: Law, offset: Array, plants: Plants, tube: Tube, tick: Tick, tail: Tail, patience: int
+) -> int:
     """The outcome for the box that `tail` holds. `patience` is the most ticks to try."""
-    n, flow, tube = model.n, tick.flow, tail.tube
     _enclose_box(model, law, offset, plants, tick, tail)
-    copy_tube(start, tube)
     if law.parking:
-        if not stays_parked(model, law, tick, tube):
+        if not stays_parked(model, law, tick, tube, tail.spare):
             return UNDECIDED
-        set_aside(model, law, tick, tube)
-    for i in range(n + model.m):
-        tail.least[i], tail.most[i] = at(tail.high, i), at(tail.low, i)
-    for i in range(n):
-        for j in range(n):
-            tail.power[i, j] = spread(1.0 if i == j and not law.parked[i] else 0.0)
-
+        set_aside(model, law, tick)
+    count = _begin(model, law, tube, tick, tail)
     inside = True
     for ticks in range(patience):
-        for i in range(n):
-            tick.extra[i] = at(tail.bulge, i) + at(flow.radius, i) * law.parked[i]
-        tail.excess = breach(model, tube, tick)
-        if not tail.excess <= 0:
-            return BREAKS_LIMIT
-        inside &= _in_box(model, law, tick, tail, True)
+        closed = ticks > 0
+        for row in range(count):
+            centre, radius, tight = _extent(model, tube, tail, row)
+            if not _excess(model, law, tail, row, centre, radius, True) <= 0:
+                radius = tight + reach_of_noise(tube, tail.powers, row)
+                tail.excess = _excess(model, law, tail, row, centre, radius, False)
+                if not tail.excess <= 0:
+                    tail.broken = row if row < model.n else row - model.mixes
+                    return BREAKS_LIMIT
+                if not _excess(model, law, tail, row, centre, radius, True) <= 0:
+                    inside = False
+                    tail.least[row] = smaller(at(tail.least, row), centre - radius)
+                    tail.most[row] = larger(at(tail.most, row), centre + radius)
+            if closed:
+                for i in range(model.n):
+                    radius += abs(at(tail.powers, row, i)) * at(tail.distance, i)
+                closed = _excess(model, law, tail, row, centre, radius, True) <= 0
+        if inside and closed:
+            return SHOWN
         if not inside and ticks >= law.horizon:
             return LEAVES_BOX
-        if inside and ticks:
-            for i in range(n):
-                for j in range(n):
-                    distance = abs(at(flow.centre, j) - at(start.centre, j)) + at(flow.radius, j)
-                    tick.extra[i] = at(tick.extra, i) + abs(at(tail.power, j, i)) * distance
-            if _in_box(model, law, tick, tail, False) and breach(model, tube, tick) <= 0:
-                return SHOWN
-        move(model, law, plants, tick, tube)
-        map_rows(n, tail.power, n, tick.closed, tube.vector)
+        _step(model, plants, tick, tail, count)
     return UNDECIDED
 
 
@@ -78,32 +88,99 @@ def stays_safe(model: Model, law: Law, offset: Array, plants: Plants, start: Tub
 def _enclose_box(model: Model, law: Law, offset: Array, plants: Plants, tick: Tick, tail: Tail) -> None:
     n, flow = model.n, tick.flow
     for i in range(n):
-        flow.centre[i], flow.radius[i] = (at(tail.high, i) + at(tail.low, i)) / 2, (at(tail.high, i) - at(tail.low, i)) / 2
+        flow.centre[i] = (at(tail.high, i) + at(tail.low, i)) / 2
+        flow.radius[i] = (at(tail.high, i) - at(tail.low, i)) / 2
     enclose_law(model, law, offset, tick)
-    for j in range(model.m):
+    for j in range(model.m + model.mixes):
         tick.shift[j] = (at(tail.high, n + j) + at(tail.low, n + j)) / 2 - at(tick.wanted, j)
         tick.swing[j] = (at(tail.high, n + j) - at(tail.low, n + j)) / 2
     enclose_plant(model, plants, tick)
 
 
 @native
-def _in_box(model: Model, law: Law, tick: Tick, tail: Tail, record: bool) -> bool:
-    """Whether the set, widened by `tick.extra`, and the actions that the law wants on it, lie in the box."""
-    n, tube, outside = model.n, tail.tube, spread(0)
-    for i in range(n + model.m):
-        if i < n:
+def _begin(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> int:
+    """Returns the number of rows. A parked state counts as anywhere in its box, at every tick."""
+    n, flow, boxed = model.n, tick.flow, model.n + model.m + model.mixes
+    for i in range(n):
+        tail.path[0, i] = at(tube.centre, i) - at(flow.centre, i)
+        tail.distance[i] = abs(at(tail.path, 0, i)) + at(flow.radius, i)
+        for g in range(tube.covered):
+            tail.lasting[g, i] = at(tube.lasting, g, i)
+    for row in range(model.limits + model.mixes):
+        middle, summed = at(tick.wanted, row - n) if n <= row < boxed else spread(0), spread(0)
+        for i in range(n):
+            if n <= row < boxed:
+                weight = at(tick.gain, row - n, i)
+            else:
+                weight = spread((1.0 if i == row else 0.0) if row < n else model.constraints[row - boxed, i])
+                middle += weight * at(flow.centre, i)
+                summed += abs(weight) * at(tail.bulge, i)
             if law.parked[i]:
-                continue
-            centre, radius = at(tube.centre, i), at(tube.radius, i) + at(tick.extra, i)
-        elif record or largest(outside) <= 0:
-            centre, radius = at(tick.wanted, i - n), reach(tube, tick.gain, i - n)
-            for j in range(n):
-                centre += at(tick.gain, i - n, j) * (at(tube.centre, j) - at(tick.flow.centre, j))
-                radius += abs(at(tick.gain, i - n, j)) * at(tick.extra, j)
-        else:
-            break
-        outside = larger(outside, larger(centre - at(tail.high, i), at(tail.low, i) - centre) + radius)
-        if record:
-            tail.least[i] = smaller(at(tail.least, i), centre - radius)
-            tail.most[i] = larger(at(tail.most, i), centre + radius)
-    return largest(outside) <= 0
+                summed, weight = summed + abs(weight) * at(flow.radius, i), spread(0)
+            tail.rows[row, i] = tail.powers[row, i] = weight
+        tail.middle[row], tail.summed[row] = middle, summed
+        if row < boxed:
+            tail.least[row], tail.most[row] = at(tail.high, row), at(tail.low, row)
+    return model.limits + model.mixes
+
+
+@native
+def _extent(model: Model, tube: Tube, tail: Tail, row: int) -> tuple[Lanes, Lanes, Lanes]:
+    """R_N's centre along a row, a quick bound on its radius, and that radius without the present set's noise."""
+    centre, radius, by_box = at(tail.middle, row), at(tail.summed, row), spread(0)
+    for i in range(model.n):
+        centre += at(tail.rows, row, i) * at(tail.path, 0, i)
+        by_box += abs(at(tail.powers, row, i)) * at(tube.radius, i)
+    for g in range(tube.covered):
+        product = spread(0)
+        for i in range(model.n):
+            product += at(tail.rows, row, i) * at(tail.lasting, g, i)
+        radius += abs(product)
+    return centre, radius + by_box, radius
+
+
+@native
+def _excess(model: Model, law: Law, tail: Tail, row: int, centre: Lanes, radius: Lanes, boxed: bool) -> float:
+    """By how much a row's values break its limit, in scales, or its box if `boxed`. NaN stays NaN."""
+    n, first_constraint, excess = model.n, model.n + model.m + model.mixes, spread(-1)
+    if not n <= row < first_constraint:
+        limit = row if row < n else row - model.mixes
+        excess = (larger(centre - model.high[limit], model.low[limit] - centre) + radius) / model.scale[limit]
+    if boxed and row < first_constraint and not (row < n and law.parked[row]):
+        excess = larger(excess, larger(centre - at(tail.high, row), at(tail.low, row) - centre) + radius)
+    return largest(excess)
+
+
+@native
+def _step(model: Model, plants: Plants, tick: Tick, tail: Tail, count: int) -> None:
+    n, result = model.n, tick.flow.following
+    for row in range(count):
+        summed = at(tail.summed, row)
+        for j in range(model.m):
+            product = spread(0)
+            for i in range(n):
+                product += at(tail.powers, row, i) * at(result.slopes, i, n + j)
+            summed += abs(product) * at(tick.inputs, j)
+        for j in range(n):
+            summed += abs(at(tail.powers, row, j)) * at(result.remainder, j)
+            product = spread(0)
+            for i in range(n):
+                product += at(tail.powers, row, i) * at(tick.closed, i, j)
+            tail.spare[j] = product
+        for j in range(n):
+            tail.powers[row, j] = at(tail.spare, j)
+        tail.summed[row] = summed
+    follow_centre(n, tick, tail)
+    carry_coefficients(model, plants, tick, tail.lasting, tail.spare)
+
+
+@native
+def follow_centre(n: int, tick: Tick, tail: Tail) -> None:
+    """Take `tail.path` through the tick."""
+    for i in range(n):
+        total = at(tick.flow.following.value, i) - at(tick.flow.centre, i)
+        for j in range(n):
+            total += at(tick.closed, i, j) * at(tail.path, 0, j)
+        tail.spare[i] = total
+    for i in range(n):
+        tail.path[0, i] = at(tail.spare, i)

@@ -4,14 +4,16 @@ from typing import Annotated
 
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.plants import Plants
-from safe_rl_gym.certificate.sets import Tube, add_generator, finish, reach, transform
+from safe_rl_gym.certificate.sets import Tube, add_generator, finish, map_rows, reach, transform
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, run_kernel, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.flow import Flow, enclose_step
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_MIXES, MAX_POINT, MAX_STATES
+
+MAX_SWINGS = MAX_ACTIONS + MAX_MIXES
 
 
 class Tick(Record):
@@ -20,19 +22,21 @@ class Tick(Record):
     the law wants   wanted + gain d, give or take `noise`;
     that stays within `swing` of wanted + shift;
     and the plant goes to   following + closed d + [its slopes on the coefficients] + inputs * [-1, 1] + remainder.
+
+    After the m actions come the mixes, which are sums of them.
     """
 
     flow: Flow
-    wanted: Annotated[Array, MAX_ACTIONS, LANES]
-    gain: Annotated[Array, MAX_ACTIONS, MAX_STATES + 1, LANES]
-    noise: Annotated[Array, MAX_ACTIONS, LANES]
-    shift: Annotated[Array, MAX_ACTIONS, LANES]
-    swing: Annotated[Array, MAX_ACTIONS, LANES]
-    slope: Annotated[Array, MAX_ACTIONS, LANES]  # of the saturation
-    inputs: Annotated[Array, MAX_ACTIONS, LANES]  # how far the applied action may be from that line
+    wanted: Annotated[Array, MAX_SWINGS, LANES]
+    gain: Annotated[Array, MAX_SWINGS, MAX_STATES + 1, LANES]
+    noise: Annotated[Array, MAX_SWINGS, LANES]
+    shift: Annotated[Array, MAX_SWINGS, LANES]
+    swing: Annotated[Array, MAX_SWINGS, LANES]
+    slope: Annotated[Array, MAX_SWINGS, LANES]  # of the saturation
+    inputs: Annotated[Array, MAX_SWINGS, LANES]  # how far the applied action may be from that line
     closed: Annotated[Array, MAX_STATES, MAX_STATES + 1, LANES]
-    extra: Annotated[Array, MAX_STATES, LANES]  # what `breach` adds to the set's radius
     row: Annotated[Array, 1, MAX_STATES + 1, LANES]
+    sizes: Annotated[Array, MAX_POINT]  # of the new generators
     broken: int  # the limit that `breach` found worst
 
 
@@ -44,6 +48,7 @@ def hold(model: Model, tick: Tick, action: Array) -> None:
         tick.noise[j] = spread(0)
         for i in range(model.n):
             tick.gain[j, i] = spread(0)
+    _mix(model, tick)
 
 
 @native
@@ -66,6 +71,21 @@ def enclose_law(model: Model, law: Law, offset: Array, tick: Tick) -> None:
             tick.gain[j, i] = gain
             noise += abs(gain) * model.reading[i]
         tick.wanted[j], tick.noise[j] = wanted, noise
+    _mix(model, tick)
+
+
+@native
+def _mix(model: Model, tick: Tick) -> None:
+    for mix in range(model.mixes):
+        wanted = spread(0)
+        for j in range(model.m):
+            wanted += model.mix[mix, j] * at(tick.wanted, j)
+        tick.wanted[model.m + mix] = wanted
+        for i in range(model.n):
+            gain = spread(0)
+            for j in range(model.m):
+                gain += model.mix[mix, j] * at(tick.gain, j, i)
+            tick.gain[model.m + mix, i] = gain
 
 
 @native
@@ -83,6 +103,13 @@ def enclose_plant(model: Model, plants: Plants, tick: Tick) -> None:
         tick.inputs[j] = inputs = abs(slope) * at(tick.noise, j) + under_gap + over_gap + model.disturbance[j]
         flow.centre[n + j] = centre + (under_slope * under + under_gap) - (over_slope * over + over_gap)
         flow.radius[n + j] = abs(slope) * at(tick.swing, j) + inputs
+    for mix in range(model.mixes):
+        off_centre, radius = at(tick.shift, m + mix), at(tick.swing, m + mix)
+        for j in range(m):
+            off_centre -= model.mix[mix, j] * at(tick.shift, j)
+            lost = abs(1 - at(tick.slope, j)) * at(tick.swing, j)
+            radius += abs(model.mix[mix, j]) * (lost + at(tick.inputs, j))
+        flow.mix_radius[mix] = radius + abs(off_centre)
     enclose_step(model.tick, flow, n + m + model.k if plants.covered else n + m)
     for i in range(n):
         for source in range(n):
@@ -95,47 +122,54 @@ def enclose_plant(model: Model, plants: Plants, tick: Tick) -> None:
 
 
 @native
-def move(model: Model, law: Law, plants: Plants, tick: Tick, tube: Tube) -> None:
-    """Take the set through the tick. It must lie in the box on which the tick was enclosed."""
-    n, m, flow = model.n, model.m, tick.flow
-    result = flow.following
+def move(model: Model, law: Law, plants: Plants, tick: Tick, tube: Tube, negligible: float) -> None:
+    """Take the set through a tick that was enclosed around it.
+
+    New generators whose size is below the share `negligible` of the largest one's join the ellipsoid at once.
+    """
+    n, m, result, top = model.n, model.m, tick.flow.following, 0.0
     for i in range(n):
-        centre = at(result.value, i)
-        for j in range(n):
-            centre += at(tick.closed, i, j) * (at(tube.centre, j) - at(flow.centre, j))
-        tube.vector[i] = centre
-    for i in range(n):
-        tube.centre[i] = at(tube.vector, i)
+        tube.centre[i] = at(result.value, i)
     transform(tube, tick.closed)
-    for g in range(plants.covered):
-        index = plants.indices[g]
+    carry_coefficients(model, plants, tick, tube.lasting, tube.vector)
+    for j in range(n + m):
+        tick.sizes[j] = law.harm[j] * largest(at(result.remainder, j) if j < n else at(tick.inputs, j - n))
+        top = max(top, tick.sizes[j])
+    for j in range(n + m):
         for i in range(n):
-            tube.lasting[g, i] = at(tube.lasting, g, i) + at(result.slopes, i, n + m + index) * plants.radius[index]
-    for j in range(m):
-        for i in range(n):
-            tube.vector[i] = at(result.slopes, i, n + j) * at(tick.inputs, j)
-        add_generator(tube, law.metric)
-    for j in range(n):
-        for i in range(n):
-            tube.vector[i] = at(result.remainder, j) if i == j else spread(0)
-        add_generator(tube, law.metric)
+            if j < n:
+                tube.vector[i] = at(result.remainder, j) if i == j else spread(0)
+            else:
+                tube.vector[i] = at(result.slopes, i, j) * at(tick.inputs, j - n)
+        add_generator(tube, law.metric, tick.sizes[j] > negligible * top)
     finish(tube, law.metric)
 
 
 @native
+def carry_coefficients(model: Model, plants: Plants, tick: Tick, lasting: Array, spare: Array) -> None:
+    """Take the covered coefficients' generators through the tick, which adds to their effect."""
+    map_rows(model.n, lasting, plants.covered, tick.closed, spare)
+    for g in range(plants.covered):
+        index = plants.indices[g]
+        for i in range(model.n):
+            added = at(tick.flow.following.slopes, i, model.n + model.m + index) * plants.radius[index]
+            lasting[g, i] = at(lasting, g, i) + added
+
+
+@native
 def breach(model: Model, tube: Tube, tick: Tick) -> float:
-    """The most by which the set, widened by `tick.extra`, breaks a limit in any lane, in scales. NaN stays NaN."""
+    """The most by which the set, widened by the tick's bulge, breaks a limit in any lane, in scales. NaN stays NaN."""
     n, first_row, worst = model.n, model.n + model.m, -1.0
     for limit in range(model.limits):
         if limit < n:
-            radius = at(tube.radius, limit) + at(tick.extra, limit)
+            radius = at(tube.radius, limit) + at(tick.flow.bulge, limit)
             centre = at(tube.centre, limit)
             excess = largest(larger(centre - model.high[limit], model.low[limit] - centre) + radius)
         elif limit >= first_row:
             value, by_box = spread(-model.high[limit]), spread(0)
             for i in range(n):
                 tick.row[0, i] = weight = spread(model.constraints[limit - first_row, i])
-                value += weight * at(tube.centre, i) + abs(weight) * at(tick.extra, i)
+                value += weight * at(tube.centre, i) + abs(weight) * at(tick.flow.bulge, i)
                 by_box += abs(weight) * at(tube.radius, i)
             excess = largest(value + by_box)
             if not excess <= 0:

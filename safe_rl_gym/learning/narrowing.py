@@ -13,7 +13,7 @@ import math
 from typing import Annotated
 
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
-from safe_rl_gym.certificate.prediction import Prediction, predict
+from safe_rl_gym.certificate.prediction import Prediction, allow_for_noise, predict
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import at, larger, largest, spread
 from safe_rl_gym.numerics.native import Record, entry, native
@@ -137,8 +137,7 @@ def _could_follow(model: Model, box: Array, row: Array, noise: Array, work: Narr
 def _linearise(model: Model, log: Array, first: int, count: int, work: Narrowing) -> None:
     """Enclose these rows of the log on `work.box`, a row in each lane."""
     n, m, k, flow = model.n, model.m, model.k, work.prediction.flow
-    for j in range(n + m):
-        flow.radius[j] = spread(model.reading[j] if j < n else model.disturbance[j - n])
+    allow_for_noise(model, flow)
     for i in range(k):
         flow.centre[n + m + i] = spread((work.box[HIGH, i] + work.box[LOW, i]) / 2)
         flow.radius[n + m + i] = spread((work.box[HIGH, i] - work.box[LOW, i]) / 2)

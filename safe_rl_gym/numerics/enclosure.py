@@ -14,9 +14,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import casadi as ca
+import numpy as np
 
 from safe_rl_gym.errors import ProblemError
-from safe_rl_gym.numerics.arrays import Symbolic
+from safe_rl_gym.numerics.arrays import Array, Symbolic
 
 _TINY = 1e-300  # keeps 0 / 0 out of a ratio whose value does not matter there
 
@@ -291,10 +292,28 @@ RULES: dict[int, Callable[..., Form]] = {
 }
 
 
-def enclose(inputs: Symbolic, outputs: Symbolic, centre: Symbolic, radius: Symbolic) -> tuple[Symbolic, ...]:
-    """The columns of values and remainders, and the sparse matrix of slopes, of `outputs` as a graph of `inputs`."""
+def _on_sums(a: Form, sums: Array) -> Form:
+    """A node that is a multiple of one of the sums, with its slope on that sum instead of on each term."""
+    if not (len(sums) and a.slopes.nnz() > 1 and a.slopes.is_constant()):
+        return a
+    slopes = ca.DM(a.slopes).full().ravel()
+    for index, row in enumerate(np.pad(sums, [(0, 0), (0, len(sums))])):
+        factor = slopes @ row / (row @ row)
+        if np.allclose(slopes, factor * row, rtol=1e-14, atol=0):
+            return replace(a, slopes=ca.SX(ca.Sparsity.unit(len(slopes), sums.shape[1] + index), factor))
+    return a
+
+
+def enclose(
+    inputs: Symbolic, outputs: Symbolic, centre: Symbolic, radius: Symbolic, sums: Array | None = None
+) -> tuple[Symbolic, ...]:
+    """The columns of values and remainders, and the sparse matrix of slopes, of `outputs` as a graph of `inputs`.
+
+    Each row of `sums` weighs the inputs, and has a further entry of `radius`: how far that sum strays at most.
+    """
+    sums = np.zeros((0, inputs.numel())) if sums is None else sums
     graph = ca.Function("graph", [inputs], [ca.densify(outputs)], {"cse": True})
-    size, zero = inputs.numel(), ca.SX(0)
+    size, zero = inputs.numel() + len(sums), ca.SX(0)
     work: dict[int, Form] = {}
     results: dict[int, Form] = {}
     for k in range(graph.n_instructions()):
@@ -306,7 +325,7 @@ def enclose(inputs: Symbolic, outputs: Symbolic, centre: Symbolic, radius: Symbo
         elif operation == ca.OP_OUTPUT:
             results[target[1]] = work[sources[0]]
         elif operation in RULES:
-            work[target[0]] = RULES[operation](*(work[source] for source in sources))
+            work[target[0]] = _on_sums(RULES[operation](*(work[source] for source in sources)), sums)
         else:
             name = next(name for name in dir(ca) if name.startswith("OP_") and getattr(ca, name) == operation)
             used = "a call to another CasADi function, such as an interpolant" if name == "OP_CALL" else name[3:].lower()
@@ -314,9 +333,10 @@ def enclose(inputs: Symbolic, outputs: Symbolic, centre: Symbolic, radius: Symbo
                 f"the equations use {used}, whose values on an interval cannot be bounded: write it with "
                 "NumPy's own functions, such as np.interp for a table"
             )
+    on_inputs = ca.sparsify(ca.DM(np.vstack([np.eye(inputs.numel()), sums])))
     forms = [results[index] for index in range(outputs.numel())]
     return (
         ca.vcat([form.value for form in forms]),
         ca.vcat([form.remainder for form in forms]),
-        ca.sparsify(ca.hcat([form.slopes for form in forms]).T),
+        ca.sparsify(ca.mtimes(ca.hcat([form.slopes for form in forms]).T, on_inputs)),
     )

@@ -12,6 +12,7 @@ import numpy as np
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.enclosure import enclose
 from safe_rl_gym.plant.declaration import Declaration
+from safe_rl_gym.plant.graphs import applied, arguments, nodes, replaced, terms_of
 
 _CELLS = 1024  # into which an operation's arguments are split, to bound its result
 _LOOSEST = 1.25  # a term whose bound is this much wider than its sampled values stays as it is
@@ -32,7 +33,7 @@ class Coefficients:
 def find_coefficients(declared: Declaration) -> Coefficients:
     x, u, p = (ca.SX.sym("s", declared.equations.size1_in(i)) for i in range(3))
     result = declared.equations(x, u, p)
-    terms = _terms_of_parameters(result, p)
+    terms = terms_of(result, p)
     members = [tuple(np.flatnonzero(ca.which_depends(term, p, 1, False)).tolist()) for term in terms]
     uses = np.bincount([index for each in members for index in each], minlength=p.numel())
     bounds = {p[i].element_hash(): declared.parameter_ranges[:, i] for i in range(p.numel())}
@@ -45,7 +46,7 @@ def find_coefficients(declared: Declaration) -> Coefficients:
             if 0 < high - low <= _LOOSEST * np.ptp(values):
                 merged.append((term, inside, (low, high)))
     fresh = ca.SX.sym("coefficient", len(merged))
-    result = _replaced(result, {term.element_hash(): fresh[i] for i, (term, _, _) in enumerate(merged)})
+    result = replaced(result, {term.element_hash(): fresh[i] for i, (term, _, _) in enumerate(merged)})
     kept = [i for i in range(p.numel()) if ca.depends_on(result, p[i])]
     ranges = [*declared.parameter_ranges.T[kept], *(bound for _, _, bound in merged)]
     plain = ca.vcat([ca.SX(0, 1), *(p[i] for i in kept)])
@@ -56,51 +57,6 @@ def find_coefficients(declared: Declaration) -> Coefficients:
         members=(*((i,) for i in kept), *(inside for _, inside, _ in merged)),
         plain=(True,) * len(kept) + (False,) * len(merged),
     )
-
-
-def _nodes(result: Symbolic) -> list[Symbolic]:
-    """Every node of a graph, each after its arguments."""
-    order, seen, stack = [], set(), [(each, False) for each in ca.vertsplit(result)]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node.element_hash() not in seen:
-            seen.add(node.element_hash())
-            stack += [(node, True), *((argument, False) for argument in _arguments(node))]
-    return order
-
-
-def _arguments(node: Symbolic) -> list[Symbolic]:
-    return [node.dep(i) for i in range(node.n_dep())]
-
-
-def _applied(node: Symbolic, arguments: list[Symbolic]) -> Symbolic:
-    return (ca.SX.unary if len(arguments) == 1 else ca.SX.binary)(node.op(), *arguments)
-
-
-def _terms_of_parameters(result: Symbolic, p: Symbolic) -> list[Symbolic]:
-    """The largest parts of the graph that hold parameters, and no state or action."""
-    uncertain = {each.element_hash() for each in ca.vertsplit(p)}
-    moving, terms = set(), {}
-    for node in _nodes(result):
-        key, arguments = node.element_hash(), {each.element_hash(): each for each in _arguments(node)}
-        if (node.is_symbolic() and key not in uncertain) or moving & arguments.keys():
-            moving.add(key)
-            terms |= {name: each for name, each in arguments.items() if name in uncertain}
-        elif uncertain & arguments.keys():
-            uncertain.add(key)
-    terms |= {each.element_hash(): each for each in ca.vertsplit(result) if each.element_hash() in uncertain}
-    return list(terms.values())
-
-
-def _replaced(result: Symbolic, replacements: dict[int, Symbolic]) -> Symbolic:
-    new = dict(replacements)
-    for node in _nodes(result) if replacements else []:
-        arguments = _arguments(node)
-        if node.element_hash() not in new and any(each.element_hash() in new for each in arguments):
-            new[node.element_hash()] = _applied(node, [new.get(each.element_hash(), each) for each in arguments])
-    return ca.vcat([new.get(each.element_hash(), each) for each in ca.vertsplit(result)])
 
 
 def _sample(term: Symbolic, p: Symbolic, declared: Declaration, inside: tuple[int, ...]) -> tuple[Array, bool]:
@@ -123,17 +79,17 @@ def _sample(term: Symbolic, p: Symbolic, declared: Declaration, inside: tuple[in
 
 def _bound(term: Symbolic, bounds: dict[int, Array]) -> Array:
     """[low, high] by interval arithmetic, which is tight where each parameter appears once."""
-    for node in _nodes(term):
+    for node in nodes(term):
         if node.element_hash() in bounds:
             continue
         if node.is_constant():
             bounds[node.element_hash()] = np.full(2, float(node))
             continue
-        given = [None if each.is_constant() else bounds[each.element_hash()] for each in _arguments(node)]
+        given = [None if each.is_constant() else bounds[each.element_hash()] for each in arguments(node)]
         count = sum(each is not None for each in given)
         free, centre, radius = (ca.SX.sym("s", count) for _ in range(3))
         symbols = iter(ca.vertsplit(free))
-        operation = _applied(node, [each if each.is_constant() else next(symbols) for each in _arguments(node)])
+        operation = applied(node, [each if each.is_constant() else next(symbols) for each in arguments(node)])
         value, remainder, slopes = enclose(free, operation, centre, radius)
         reach = ca.mtimes(ca.fabs(slopes), radius) + remainder
         edges = [np.linspace(*each, round(_CELLS ** (1 / count)) + 1) for each in given if each is not None]

@@ -11,6 +11,8 @@ from safe_rl_gym.numerics.enclosure import enclose
 from safe_rl_gym.numerics.kernel import Kernel
 from safe_rl_gym.numerics.native import fill
 from safe_rl_gym.plant.flow import Flow, Stepper, advance_many
+from safe_rl_gym.plant.graphs import replaced, terms_of
+from safe_rl_gym.plant.sizes import MAX_MIXES
 
 MAX_SUBSTEPS = 50
 _RATE_PER_SUBSTEP = 0.9  # a Runge-Kutta step is then accurate to about 0.5% on the fastest mode
@@ -21,10 +23,11 @@ _SLOW_STEP = 0.1  # provided that no mode changes by more than this share in one
 class Rate:
     """A state's rate of change, as kernels: enclosed on a box, and integrated over a substep."""
 
-    def __init__(self, x: Symbolic, others: Symbolic, rate: Symbolic, stages: int) -> None:
+    def __init__(self, x: Symbolic, others: Symbolic, rate: Symbolic, stages: int, mixes: Array) -> None:
         inputs, h = ca.vertcat(x, others), ca.SX.sym("h")
-        centre, radius = (ca.SX.sym("s", inputs.numel()) for _ in range(2))
-        value, remainder, slopes = enclose(inputs, rate, centre, radius)
+        centre, radius = ca.SX.sym("centre", inputs.numel()), ca.SX.sym("radius", inputs.numel() + len(mixes))
+        sums = np.pad(mixes, [(0, 0), (x.numel(), others.numel() - mixes.shape[1])])
+        value, remainder, slopes = enclose(inputs, rate, centre, radius, sums)
         self.rows, self.columns = (np.array(each, np.int64) for each in slopes.sparsity().get_triplet())
         self.enclosure = Kernel.of([centre, radius], [value, remainder, *slopes.nonzeros()])
 
@@ -34,7 +37,7 @@ class Rate:
             k3 = f(x + h / 2 * k2, others)
             change = h / 6 * (rate + 2 * (k2 + k3) + f(x + h * k3, others))
         self.substep = Kernel.of([inputs, h], [x + change])
-        self.n, self.inputs, self.stages = x.numel(), inputs.numel(), stages
+        self.n, self.inputs, self.stages, self.mixes = x.numel(), inputs.numel(), stages, mixes
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,7 @@ class Clock:
 
     def write(self, steppers: np.ndarray, **errors: Array) -> None:
         rate = self.rate
-        fill(steppers, n=rate.n, inputs=rate.inputs, stages=rate.stages, **errors)
+        fill(steppers, n=rate.n, inputs=rate.inputs, stages=rate.stages, mixes=len(rate.mixes), **errors)
         fill(steppers, stride=self.stride, substeps=self.substeps, h=self.h)
         fill(steppers, substep=rate.substep.address, rate=rate.enclosure.address)
         fill(steppers, count=len(rate.rows), rows=rate.rows, columns=rate.columns)
@@ -85,6 +88,7 @@ class Dynamics:
 
     def __init__(self, equations: ca.Function, continuous: bool, dt: float) -> None:
         self._equations, self._continuous, self._dt = equations, continuous, dt
+        self._mixes = find_mixes(equations)
         self._rate = self._build_rate(integrated=continuous)
 
     def clock(self, stride: int, fastest: float) -> Clock:
@@ -108,7 +112,25 @@ class Dynamics:
             # To second order, many small steps follow the change that is made half a step earlier.
             earlier = x - rate / 2
             rate = f(earlier, u, p) - earlier
-        return Rate(x, ca.vertcat(u, p), rate, 4 if integrated else 1)
+        return Rate(x, ca.vertcat(u, p), rate, 4 if integrated else 1, self._mixes)
+
+
+def find_mixes(equations: ca.Function) -> Array:
+    """(count, m): the sums of actions that a state multiplies, such as a drone's total thrust.
+
+    Feedback swings its rotors against each other, so that sum strays far less than their box would let it.
+    """
+    x, u, p = (ca.SX.sym("s", equations.size1_in(i)) for i in range(3))
+    result, mixes = equations(x, u, p), np.zeros((0, u.numel()))
+    for term in terms_of(result, u) if u.numel() > 1 else []:
+        weights, mix = ca.jacobian(term, u), ca.SX.sym("mix")
+        if weights.nnz() > 1 and weights.is_constant():
+            slopes = ca.jacobian(replaced(result, {term.element_hash(): mix}), mix)
+            row = ca.DM(weights).full()
+            repeated = any(np.linalg.matrix_rank(np.vstack([row, other])) < 2 for other in mixes)
+            if ca.depends_on(slopes, ca.vertcat(x, mix)) and not repeated:
+                mixes = np.vstack([mixes, row / np.abs(row).max()])
+    return mixes[:MAX_MIXES]
 
 
 @cache

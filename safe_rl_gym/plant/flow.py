@@ -6,7 +6,7 @@ from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import at, larger, run_kernel, spread
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.numerics.vector_code import LANES
-from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_MIXES, MAX_STATES
 
 
 class Stepper(Record):
@@ -17,6 +17,7 @@ class Stepper(Record):
 
     n: int
     inputs: int  # states, actions and coefficients
+    mixes: int
     stride: int
     substeps: int
     stages: int
@@ -44,6 +45,7 @@ class Flow(Record):
 
     centre: Annotated[Array, MAX_INPUTS, LANES]
     radius: Annotated[Array, MAX_INPUTS, LANES]
+    mix_radius: Annotated[Array, MAX_MIXES, LANES]  # how far each sum of actions strays; see `find_mixes`
     following: Affine
     bulge: Annotated[Array, MAX_STATES, LANES]  # how far the steps within a stride stray from its chord
     widening: Annotated[Array, MAX_STATES]  # added to each step's error, while the model is in doubt
@@ -52,7 +54,7 @@ class Flow(Record):
     stage: Affine
     rate: Affine
     start_radius: Annotated[Array, MAX_INPUTS, LANES]
-    kernel_input: Annotated[Array, 2 * MAX_INPUTS, LANES]
+    kernel_input: Annotated[Array, 2 * MAX_INPUTS + MAX_MIXES, LANES]
     kernel_output: Annotated[Array, MAX_STATES * (MAX_INPUTS + 2), LANES]
     coarse: Annotated[Array, MAX_STATES, LANES]
 
@@ -107,6 +109,8 @@ def _enclose_substep(stepper: Stepper, flow: Flow, centre: Array, radius: Array,
     n, inputs, stage, rate = stepper.n, stepper.inputs, flow.stage, flow.rate
     for j in range(inputs):
         flow.kernel_input[j], flow.kernel_input[inputs + j] = at(centre, j), at(radius, j)
+    for j in range(stepper.mixes):
+        flow.kernel_input[2 * inputs + j] = at(flow.mix_radius, j)
     for i in range(n):
         result.value[i], result.remainder[i] = at(centre, i), spread(0)
         for j in range(width):

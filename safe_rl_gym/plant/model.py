@@ -11,7 +11,7 @@ from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.dynamics import Clock
 from safe_rl_gym.plant.flow import Stepper
 from safe_rl_gym.plant.plant import Plant
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_CONSTRAINTS, MAX_LIMITS, MAX_PARAMETERS, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_CONSTRAINTS, MAX_LIMITS, MAX_MIXES, MAX_PARAMETERS, MAX_STATES
 
 DEFAULT_MODEL_ERROR = 0.005  # of `reach`, or of its own change for a state that a backup leaves where it stops
 _NUMERICAL_ERROR = 1e-4  # likewise: allowed for even where no model error is declared
@@ -25,6 +25,8 @@ class Model(Record):
     n: int
     m: int
     k: int
+    mixes: int
+    mix: Annotated[Array, MAX_MIXES, MAX_ACTIONS]  # see `find_mixes`
     step: Stepper  # over one sampling period
     tick: Stepper  # over the periods for which a plan holds each action
     limits: int
@@ -98,6 +100,8 @@ class Bounds:
             n=plant.n,
             m=plant.m,
             k=plant.k,
+            mixes=len(self.tick.rate.mixes),
+            mix=self.tick.rate.mixes,
             limits=len(plant.low) + len(rows),
             low=np.r_[plant.low, np.full(len(rows), -np.inf)],
             high=np.r_[plant.high, declared.constraint_bounds],

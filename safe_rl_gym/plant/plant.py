@@ -68,8 +68,8 @@ class Plant:
             self._measure(self.linearise(self.step, self.anchor, self.nominal))
 
         self.periods = find_periods(declared, self.anchor, self.scale, rng)
-        extent = np.where(np.r_[self.periods, np.zeros(m)] > 0, np.pi, self.scale)
-        starts = self._search.scatter(self.anchor, extent, rng, _EQUILIBRIA + _EQUILIBRIA_PER_ACTION * min(m, 3))
+        self.scale[:n][self.periods > 0] = np.pi
+        starts = self._search.scatter(self.anchor, self.scale, rng, _EQUILIBRIA + _EQUILIBRIA_PER_ACTION * min(m, 3))
         self.equilibria = self._search.nearest(starts, self.scale, np.r_[np.ones(n), np.full(m, 0.1)])
         moved = np.abs(self.equilibria - self.anchor).max(axis=0, initial=0) > 1e-6 * self.scale
         self.settable: NDArray[np.bool_] = moved[:n] | self.symmetric

@@ -5,6 +5,7 @@ MAX_ACTIONS = 12
 MAX_PARAMETERS = 32
 MAX_CONSTRAINTS = 100
 
+MAX_MIXES = 4  # sums of actions that get a radius of their own; see `find_mixes`
 MAX_POINT = MAX_STATES + MAX_ACTIONS  # z = [state, action]
 MAX_INPUTS = MAX_POINT + MAX_PARAMETERS
 MAX_LIMITS = MAX_POINT + MAX_CONSTRAINTS
