@@ -8,7 +8,14 @@ import numpy as np
 
 from safe_rl_gym.backups.backup import Backup, Kind, build_laws
 from safe_rl_gym.backups.design import Linearised
-from safe_rl_gym.backups.regulators import choose_anchors, choose_stride, declared_gain, ranked_weights, regulators
+from safe_rl_gym.backups.regulators import (
+    adjust_stride,
+    choose_anchors,
+    choose_stride,
+    declared_gain,
+    ranked_weights,
+    regulators,
+)
 from safe_rl_gym.backups.stopping import find_parked, parking_backup, settling_backup, stops, why_not_parked
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.guard import UNCERTIFIED, Guard, Plans
@@ -28,6 +35,7 @@ class Safeguards:
 
     bounds: Bounds
     backups: tuple[Backup, ...]
+    probed: bool = False  # see `certificate.probes`
 
     def guard(self, settings: Settings, dtype: Any) -> Guard:
         return Guard(self.models, self.laws, self.backups, settings, dtype)
@@ -36,7 +44,9 @@ class Safeguards:
         """For each state, whether a way back is found from it, for the plants in the box or else for all declared."""
         guard = self.guard(Settings(), np.float64)
         box = self.bounds.plant.declared_box.copy() if box is None else box
-        return np.array([guard.decide(Plans.new(), box, np.array(state), None)[0] != UNCERTIFIED for state in states])
+        return np.array(
+            [guard.decide(Plans.new(), box, np.array(state), None)[0] != UNCERTIFIED for state in states]
+        )
 
     @property
     def models(self) -> np.ndarray:
@@ -48,31 +58,33 @@ class Safeguards:
 
     @cached_property
     def _records(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.bounds.build(), build_laws(self.backups)
+        return self.bounds.build(self.probed), build_laws(self.backups)
 
-    def __reduce__(self) -> tuple[Any, ...]:  # the records hold addresses, which are good only in this process
-        return Safeguards, (self.bounds, self.backups)
+    def __reduce__(
+        self,
+    ) -> tuple[Any, ...]:  # the records hold addresses, which are good only in this process
+        return Safeguards, (self.bounds, self.backups, self.probed)
 
 
 def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
     """Raises `ProblemError`, with the cause, if no backup is certified at any equilibrium that was tried."""
-    tick = plant.clock(choose_stride(plant, declared_gain(plant)))
-    bounds = Bounds(plant, tick, np.zeros(plant.n, bool), rng)
-    places = [Linearised(bounds, anchor) for anchor in choose_anchors(bounds)]
-    rests = _rests(plant)
+    places, rests = _places(plant, rng), _rests(plant)
+    bounds = places[0].bounds
 
-    backups = _best_regulators(places, rests)
+    probed, (backups, count) = False, _best_regulators(places, rests, False)
+    if count < _ENOUGH * len(rests) and (other := _best_regulators(places, rests, True))[1] > count + 1:
+        probed, (backups, count) = True, other
     for stop in stops(places[0]):
         # Regulators hold all of a plant that one linearisation describes.
         if stop.kind is Kind.OWN or len(places) > 1 or not backups:
             family = backups[-1].family + 1 if backups else 0
             backup = settling_backup(places, stop, family)
-            if backup and Safeguards(bounds, (replace(backup, family=0),)).certifies(rests).any():
+            if backup and Safeguards(bounds, (replace(backup, family=0),), probed).certifies(rests).any():
                 backups.append(backup)
                 if stop.kind is not Kind.OWN:
                     break
     if backups:
-        return Safeguards(bounds, tuple(backups))
+        return Safeguards(bounds, tuple(backups), probed)
 
     obstacle = None
     for stop in stops(places[0]):
@@ -86,6 +98,15 @@ def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
     raise ProblemError(obstacle or "no backup")
 
 
+def _places(plant: Plant, rng: np.random.Generator) -> list[Linearised]:
+    """The plant about each anchor, on a clock that suits its best regulator."""
+    stride, nothing = choose_stride(plant, declared_gain(plant)), np.zeros(plant.n, bool)
+    home = Linearised(Bounds(plant, plant.clock(stride), nothing, rng), plant.anchor)
+    if stride > 1 and plant.declared.backup_gain is None and (better := adjust_stride(home)) < stride:
+        home = Linearised(Bounds(plant, plant.clock(better), nothing, rng), plant.anchor)
+    return [home, *(Linearised(home.bounds, anchor) for anchor in choose_anchors(home.bounds)[1:])]
+
+
 def _rests(plant: Plant) -> Array:
     """A few states at rest: at the goal, and the others that are furthest from the limits."""
     z = plant.equilibria
@@ -94,15 +115,15 @@ def _rests(plant: Plant) -> Array:
     return np.vstack([plant.anchor, inner[:: -(-len(inner) // (_RESTS_TRIED - 1)) or 1]])[:, : plant.n]
 
 
-def _best_regulators(places: list[Linearised], rests: Array) -> list[Backup]:
+def _best_regulators(places: list[Linearised], rests: Array, probed: bool) -> tuple[list[Backup], int]:
     bounds, best, most = places[0].bounds, [], 0
     given = bounds.plant.declared.backup_gain is not None
     candidates = [None] if given else next(filter(None, map(ranked_weights, places[:4])), [])
     for weights in candidates[:_WEIGHTS_TRIED]:
         family = regulators(places, weights, 0)
-        count = Safeguards(bounds, tuple(family)).certifies(rests).sum() if family else 0
+        count = Safeguards(bounds, tuple(family), probed).certifies(rests).sum() if family else 0
         if count > most:
             best, most = family, count
         if count >= _ENOUGH * len(rests):
             break
-    return best
+    return best, most

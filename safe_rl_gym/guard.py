@@ -50,12 +50,19 @@ class Guard:
     """Stands between every proposal and the plant. It keeps no state of its own between steps."""
 
     def __init__(
-        self, models: np.ndarray, laws: np.ndarray, backups: tuple[Backup, ...], settings: Settings, dtype: DTypeLike
+        self,
+        models: np.ndarray,
+        laws: np.ndarray,
+        backups: tuple[Backup, ...],
+        settings: Settings,
+        dtype: DTypeLike,
     ) -> None:
         self._models, self._laws, self._scratch = models, laws, scratch()
         m, n = backups[0].gain.shape
         self.dtype = np.dtype(dtype)
-        self.limits = np.array([models[end][0, n : n + m] for end in ("low", "high")]).astype(dtype).astype(float)
+        self.limits = (
+            np.array([models[end][0, n : n + m] for end in ("low", "high")]).astype(dtype).astype(float)
+        )
         self._options = Options.new(
             steps=settings.safety_horizon,
             fixed_steps=settings.fixed_horizon,
@@ -160,7 +167,14 @@ def _decide(
 
 @native
 def _take_aim(
-    model: Model, laws: Law, options: Options, state: Array, wanted: Array, calming: bool, plans: Plans, search: Search
+    model: Model,
+    laws: Law,
+    options: Options,
+    state: Array,
+    wanted: Array,
+    calming: bool,
+    plans: Plans,
+    search: Search,
 ) -> None:
     aim, start = search.correction.aim, plans.lessons.start
     for j in range(model.m):
@@ -176,7 +190,15 @@ def _take_aim(
 def _aim_at_backup(model: Model, laws: Law, options: Options, state: Array, search: Search) -> None:
     index = nearest_law(model, laws, -1, state)
     from_backup(model, laws, index, state, 1, search.base)
-    act(model, laws[index], options, search.base.inputs[0], state, search.simulation.flow, search.correction.aim)
+    act(
+        model,
+        laws[index],
+        options,
+        search.base.inputs[0],
+        state,
+        search.simulation.flow,
+        search.correction.aim,
+    )
 
 
 @native

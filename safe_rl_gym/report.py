@@ -1,1 +1,2 @@
-def describe(*a): return ""
+def describe(*a):
+    return ""

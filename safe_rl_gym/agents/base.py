@@ -102,8 +102,12 @@ class Agent(ABC):
         if len(memories) != len(states):
             memories = [Memory.empty() for _ in states]
         track = self.core.learner.track
-        decisions = tuple([self._decide(track(index), now, memories[index]) for index, now in enumerate(states)])
-        memories = [Memory(memory.plans, each.performance) for memory, each in zip(memories, decisions, strict=True)]
+        decisions = tuple(
+            [self._decide(track(index), now, memories[index]) for index, now in enumerate(states)]
+        )
+        memories = [
+            Memory(memory.plans, each.performance) for memory, each in zip(memories, decisions, strict=True)
+        ]
         self.last_decisions, self._unobserved = decisions, dict(enumerate(decisions))
         if own:
             self._memories = memories
@@ -251,16 +255,22 @@ class Agent(ABC):
         if len(starts) != count:
             raise ValueError(f"episode_start has {len(starts)} entries for {count} observations")
         if state is not None and not (
-            isinstance(state, Sequence) and len(state) == count and all(isinstance(each, Memory) for each in state)
+            isinstance(state, Sequence)
+            and len(state) == count
+            and all(isinstance(each, Memory) for each in state)
         ):
-            raise ValueError(f"state must be None, or what predict returned for the same {count} environments")
+            raise ValueError(
+                f"state must be None, or what predict returned for the same {count} environments"
+            )
         for index in np.flatnonzero(starts):
             # Any other start is recognised by its jump, and may belong to an evaluation in mid-episode.
             if learner.continues(track := learner.track(int(index)), states[index]):
                 learner.end_episode(track)
         if state is None:
             return []
-        return [Memory.empty() if start else memory.copy() for start, memory in zip(starts, state, strict=True)]
+        return [
+            Memory.empty() if start else memory.copy() for start, memory in zip(starts, state, strict=True)
+        ]
 
 
 def _checked_seed(seed: Any) -> int | None:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from safe_rl_gym.agents.planning import PlanningAgent
-from safe_rl_gym.decision import Decision, Status
 from safe_rl_gym.core import Memory
+from safe_rl_gym.decision import Decision, Status
 from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.numerics.arrays import Array
 
@@ -17,10 +17,15 @@ class CautiousMPC(PlanningAgent):
 
     def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
         core = self.core
-        proposal = self.planner.propose(state, core.learner.belief(track), memory.performance, core.deadline())
+        proposal = self.planner.propose(
+            state, core.learner.belief(track), memory.performance, core.deadline()
+        )
         if proposal is None:
             action, plan = core.decide(track, Memory.empty().plans, state, None, 0.0).action, None
         else:
-            action, plan = np.clip(proposal.action, *core.guard.limits).astype(core.guard.dtype), proposal.plan
+            action, plan = (
+                np.clip(proposal.action, *core.guard.limits).astype(core.guard.dtype),
+                proposal.plan,
+            )
         track.promised = None
         return Decision(state, action, Status.UNCERTIFIED, False, track.watch.mismatch, None, plan)

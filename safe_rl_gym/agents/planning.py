@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium as gym
 
 from safe_rl_gym.agents.base import Agent
-from safe_rl_gym.planning.planner import PerformancePlanner
 from safe_rl_gym.core import Core
+from safe_rl_gym.planning.planner import PerformancePlanner
 from safe_rl_gym.plant.declaration import Goal
 
 

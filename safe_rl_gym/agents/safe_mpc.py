@@ -1,8 +1,8 @@
 """SafeMPC, after Koller et al., "Learning-based Model Predictive Control for Safe Reinforcement Learning"."""
 
 from safe_rl_gym.agents.planning import PlanningAgent
-from safe_rl_gym.decision import Decision
 from safe_rl_gym.core import Memory
+from safe_rl_gym.decision import Decision
 from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.numerics.arrays import Array
 
@@ -20,7 +20,9 @@ class SafeMPC(PlanningAgent):
         proposal = self.planner.propose(state, core.learner.belief(track), memory.performance, deadline)
         if proposal is None:
             return core.decide(track, memory.plans, state, None, deadline)
-        decision = core.decide(track, memory.plans, state, proposal.action, deadline, proposal.metric, proposal.plan)
+        decision = core.decide(
+            track, memory.plans, state, proposal.action, deadline, proposal.metric, proposal.plan
+        )
         if decision.intervened:
             self.planner.bend(proposal.plan, decision.action)
         return decision

@@ -29,7 +29,9 @@ class Parking:
 
     braked: NDArray[np.bool_]  # (n,) the states that it takes to zero
     parked: NDArray[np.bool_]  # (n,) those, and the ones that stand still once they are zero
-    slopes: Kernel  # [centre, radius] of [state, coefficients] -> the most by which each braked state moves each
+    slopes: (
+        Kernel  # [centre, radius] of [state, coefficients] -> the most by which each braked state moves each
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,9 @@ class Backup:
     anchor: Array  # (n + m,) that equilibrium
     follow: Array  # (m, n) the offset that stops a plant soonest from x is the anchor's, plus follow @ (x - anchor)
     horizon: int  # the ticks in which it settles
-    margins: Array  # (limits + mixes, 1 + k) how far noise, and a unit of each coefficient, move each one's value
+    margins: (
+        Array  # (limits + mixes, 1 + k) how far noise, and a unit of each coefficient, move each one's value
+    )
     metric: Array  # (n, n) in which it contracts
     harm: Array  # (n + m,) the size, in that metric, of what a unit error in each state or action does
     own: tuple[Kernel, Kernel] | None = None  # x -> u, and [centre, radius] -> [value, remainder, slopes]
@@ -84,7 +88,13 @@ def build_laws(backups: Sequence[Backup]) -> np.ndarray:
         law = laws[index : index + 1]
         fill(law, regulates=backup.kind is Kind.REGULATOR, family=backup.family, horizon=backup.horizon)
         fill(law, gain=backup.gain, offset=backup.offset, anchor=backup.anchor, follow=backup.follow)
-        fill(law, metric=backup.metric, harm=backup.harm, margins=backup.margins, fixed=bool(backup.own or backup.parking))
+        fill(
+            law,
+            metric=backup.metric,
+            harm=backup.harm,
+            margins=backup.margins,
+            fixed=bool(backup.own or backup.parking),
+        )
         if backup.own:
             fill(law, own=backup.own[0].address, own_enclosure=backup.own[1].address)
         if parking := backup.parking:

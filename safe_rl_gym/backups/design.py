@@ -26,7 +26,9 @@ class Linearised:
         self.a, self.b = plant.scaled(plant.linearise(bounds.tick, anchor, plant.nominal))
         self.directions = np.linalg.svd(np.hstack([self.a - np.eye(n), self.b]))[2][n:].T
         constraints = np.pad(plant.declared.constraint_rows, [(0, 0), (0, plant.m)])
-        rows = scale * np.vstack([np.eye(len(scale)), constraints, np.pad(bounds.tick.rate.mixes, [(0, 0), (n, 0)])])
+        rows = scale * np.vstack(
+            [np.eye(len(scale)), constraints, np.pad(bounds.tick.rate.mixes, [(0, 0), (n, 0)])]
+        )
         self.units = np.linalg.norm(rows, axis=1)
         self.rows = rows / self.units[:, None]
 
@@ -42,10 +44,14 @@ class Linearised:
         """(n,) what a tick may add: its error, and half of what a kink or a jump near the anchor hides from a line."""
         plant, n = self.plant, self.plant.n
         moves = np.diag(np.r_[np.full(n, STATE_SECANT / 8), np.full(plant.m, ACTION_SECANT / 3)])
-        z = np.clip(self.anchor + np.vstack([0 * moves[0], moves, -moves]) * plant.scale, plant.low, plant.high)
+        z = np.clip(
+            self.anchor + np.vstack([0 * moves[0], moves, -moves]) * plant.scale, plant.low, plant.high
+        )
         following = self.bounds.tick.step_many(z, plant.nominal) / plant.scale[:n]
         off_line = following - following[0] - (z - self.anchor) / plant.scale @ np.hstack([self.a, self.b]).T
-        return self.bounds.tick_error / plant.scale[:n] + np.nan_to_num(np.abs(off_line)).max(axis=0) * ~self.bounds.parked
+        error, tick = self.bounds.tick_error / plant.scale[:n], self.bounds.tick
+        carried = tick.carry * (tick.stride > 1) * (np.abs(self.a) * (1 - np.eye(n))) @ error
+        return error + carried + np.nan_to_num(np.abs(off_line)).max(axis=0) * ~self.bounds.parked
 
     def horizon(self, gain: Array, moving: Array | slice = slice(None)) -> float:
         """The ticks in which the `moving` states of the slowest corner plant settle. Infinite if one does not."""

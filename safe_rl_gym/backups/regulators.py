@@ -19,7 +19,10 @@ _TYPICAL_WEIGHTS = (8, 1)
 _TICKS_TO_SETTLE = 30  # a plant that needs twice as many steps or more holds each planned action for several
 _MOST_TURN = 0.4  # radians, or e-foldings of growth, within a tick
 _MOST_ANCHORS = 48
-_ALIKE, _ALIGNED = 0.15, 0.1  # how far slopes, and an equilibrium from a line through it, may be off and still served
+_ALIKE, _ALIGNED = (
+    0.15,
+    0.1,
+)  # how far slopes, and an equilibrium from a line through it, may be off and still served
 _OFFSET_SHARE = 0.3  # unknown coefficients hold the plant off its set-point only until they are learned
 _NEARNESS = 6.0  # what keeping a share of the range away from a wall costs, against that share of travel time
 
@@ -37,6 +40,22 @@ def choose_stride(plant: Plant, gain: Array | None) -> int:
     while stride > 1 and plant.clock(stride).substeps > MAX_SUBSTEPS:
         stride = 3 * stride // 4
     return stride
+
+
+def adjust_stride(home: Linearised) -> int:
+    """The stride with which the best regulator, and not a typical one, settles in the usual number of ticks."""
+    stride = home.bounds.tick.stride
+    gains = [lqr_gain(home.a, home.b, weights) for weights in ranked_weights(home)[:1]]
+    return min(
+        [
+            stride,
+            *(
+                max(1, int(stride * home.horizon(gain) / _TICKS_TO_SETTLE))
+                for gain in gains
+                if gain is not None
+            ),
+        ]
+    )
 
 
 def ranked_weights(home: Linearised) -> list[Array]:
@@ -98,7 +117,10 @@ def _travel_time(home: Linearised, gain: Array, horizon: float) -> float:
     lost = noise + _OFFSET_SHARE * np.ptp(offsets, axis=0) / 2
 
     values = home.rows @ (home.anchor / plant.scale)
-    highs = np.r_[plant.high, plant.declared.constraint_bounds, np.full(len(home.bounds.tick.rate.mixes), np.inf)] / home.units
+    highs = (
+        np.r_[plant.high, plant.declared.constraint_bounds, np.full(len(home.bounds.tick.rate.mixes), np.inf)]
+        / home.units
+    )
     lows = np.r_[plant.low / plant.scale, np.full(len(highs) - size, -np.inf)]
     walls = np.abs(home.rows[:, :n] @ (home.directions[:n] * plant.settable[:, None])).max(axis=1) > 1e-6
     room = np.minimum(highs - values, values - lows).clip(0.3)

@@ -75,7 +75,9 @@ def find_parked(plant: Plant, stop: Stop) -> tuple[NDArray[np.bool_], NDArray[np
     return None
 
 
-def why_not_parked(plant: Plant, stop: Stop, braked: NDArray[np.bool_], parked: NDArray[np.bool_]) -> str | None:
+def why_not_parked(
+    plant: Plant, stop: Stop, braked: NDArray[np.bool_], parked: NDArray[np.bool_]
+) -> str | None:
     """What would keep a parked state moving for ever, if anything does."""
     declared, names = plant.declared, np.array(plant.declared.state_names)
     drifting = ", ".join(names[parked & ~braked])
@@ -85,7 +87,8 @@ def why_not_parked(plant: Plant, stop: Stop, braked: NDArray[np.bool_], parked: 
         "model_error": declared.model_error is not None and declared.model_error[parked].any(),
         "disturbance": declared.disturbance.any(),
         "sensor_noise": declared.sensor_noise[braked].any(),
-        "a jump in the equations": braked.any() and bool(states_behind_jumps(closed) & set(np.flatnonzero(braked))),
+        "a jump in the equations": braked.any()
+        and bool(states_behind_jumps(closed) & set(np.flatnonzero(braked))),
     }
     cause = next((name for name, there in causes.items() if there), None)
     return cause and f"it can stop, but nothing steers {drifting} back, so {cause} could move it on for ever"
@@ -108,7 +111,9 @@ def _speeds(plant: Plant) -> NDArray[np.bool_]:
 
 def _backup(place: Linearised, stop: Stop, family: int, horizon: float) -> Backup:
     plant, n = place.plant, place.plant.n
-    backup = place.backup(stop.kind, family, stop.gain, horizon * (1 if stop.kind is Kind.CONSTANT else _SATURATED))
+    backup = place.backup(
+        stop.kind, family, stop.gain, horizon * (1 if stop.kind is Kind.CONSTANT else _SATURATED)
+    )
     anchor = np.r_[np.where(_speeds(plant), 0, place.anchor[:n]), stop.action]
     backup = replace(backup, anchor=anchor, follow=0 * backup.follow)
     if plant.declared.backup is None or stop.kind is not Kind.OWN:
@@ -142,5 +147,7 @@ def _largest_slopes(bounds: Bounds, stop: Stop, braked: NDArray[np.bool_]) -> Ke
     for i, j in zip(rows.tolist(), columns.tolist(), strict=True):
         value, remainder, slopes = enclose(inputs, ca.jacobian(following[i], x[j]), centre, radius)
         spread = ca.mtimes(ca.fabs(slopes), radius) + remainder
-        result[i, j] = ca.fabs(value) + spread + bounds.relative_error[i] * (ca.fabs(value - (i == j)) + spread)
+        result[i, j] = (
+            ca.fabs(value) + spread + bounds.relative_error[i] * (ca.fabs(value - (i == j)) + spread)
+        )
     return Kernel.of([centre, radius], [result])

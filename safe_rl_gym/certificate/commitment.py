@@ -16,7 +16,9 @@ from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
 
 class Commitment(Record):
-    holds: int  # whether the plan passed the certificate, and every step since went as a declared plant's could
+    holds: (
+        int  # whether the plan passed the certificate, and every step since went as a declared plant's could
+    )
     age: int  # those steps
     plan: Plan
     action: Annotated[Array, MAX_ACTIONS]  # the last one sent
@@ -28,7 +30,13 @@ class Commitment(Record):
 
 @native
 def commit(
-    model: Model, law: Law, options: Options, plan: Plan, state: Array, certificate: Certificate, commitment: Commitment
+    model: Model,
+    law: Law,
+    options: Options,
+    plan: Plan,
+    state: Array,
+    certificate: Certificate,
+    commitment: Commitment,
 ) -> bool:
     """Adopt the plan if it passes the certificate. Nothing else sets `holds`."""
     if not certify(model, law, options, plan, state, certificate):
@@ -39,12 +47,17 @@ def commit(
         commitment.action[j] = plan.inputs[0, j]
     for t in range(plan.steps):
         for i in range(model.n):
-            commitment.tube_low[t, i], commitment.tube_high[t, i] = certificate.low[t, i], certificate.high[t, i]
+            commitment.tube_low[t, i], commitment.tube_high[t, i] = (
+                certificate.low[t, i],
+                certificate.high[t, i],
+            )
     return True
 
 
 @native
-def arrive(model: Model, law: Law, options: Options, state: Array, commitment: Commitment, flow: Flow) -> None:
+def arrive(
+    model: Model, law: Law, options: Options, state: Array, commitment: Commitment, flow: Flow
+) -> None:
     """Move on to the plan's next action, or drop the plan if this reading is not where the last step could end."""
     for i in range(model.n):
         if not commitment.low[i] - model.reading[i] <= state[i] <= commitment.high[i] + model.reading[i]:
@@ -66,7 +79,9 @@ def depart(model: Model, box: Array, state: Array, commitment: Commitment, predi
 
 
 @native
-def act(model: Model, law: Law, options: Options, offset: Array, state: Array, flow: Flow, action: Array) -> None:
+def act(
+    model: Model, law: Law, options: Options, offset: Array, state: Array, flow: Flow, action: Array
+) -> None:
     """The law's action at this reading, as it would be sent. It may be written over the offset."""
     if law.own:
         for i in range(model.n):

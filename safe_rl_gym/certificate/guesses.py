@@ -15,11 +15,20 @@ from safe_rl_gym.numerics.native import native
 from safe_rl_gym.plant.model import Model
 
 _COVERABLE = 0.12  # the influence on a state that the enclosure covers with little loss
-_PATH_SLACK, _NOISE_SLACK, _LEAST_SLACK = 0.1, 1.3, 1e-3  # a box's room beyond the path; of the noise; in scales
-_GROWTH, _LEAST_GROWTH = 0.4, 0.03  # a box grows beyond what its last try took up: by shares of that excess, and of itself
+_PATH_SLACK, _NOISE_SLACK, _LEAST_SLACK = (
+    0.1,
+    1.5,
+    1e-3,
+)  # a box's room beyond the path; of the noise; in scales
+_TIGHT_SLACK = 1.08  # where the remainder grows with the box
+_GROWTH, _LEAST_GROWTH = (
+    0.5,
+    0.015,
+)  # a box grows beyond what its last try took up: by shares of that excess, and of itself
 _HOPELESS = 3.0  # in scales
 NEGLIGIBLE = 0.1  # of a tick's largest new generator
-BOXES = 3  # tried at one tick
+_CURVED, _GUIDE_SLACK = 0.1, 1.05
+BOXES = 4  # tried at one tick
 PATIENCE = 6  # in horizons: how long a rollout, and then its tail, may go on
 
 
@@ -62,18 +71,34 @@ def capacity(model: Model, law: Law) -> int:
 
 
 @native
+def is_curved(model: Model, law: Law, tick: Tick) -> bool:
+    """Whether the remainder is worth a guide, beside the noise that no enclosure removes."""
+    curvature = noise = spread(0)
+    for j in range(model.n + model.m):
+        if j < model.n:
+            curvature += law.harm[j] * (at(tick.flow.following.remainder, j) - at(tick.flow.allowance, j))
+        noise += law.harm[j] * (at(tick.flow.allowance, j) if j < model.n else at(tick.inputs, j - model.n))
+    return (model.tick.stages * model.tick.substeps > 1 or model.probed != 0) and not largest(
+        curvature - _CURVED * noise
+    ) <= 0
+
+
+@native
 def next_try(ticks: int) -> int:
     """After a failure to end at this tick."""
     return ticks + 2 + ticks // 2
 
 
 @native
-def guess_box(model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, tail: Tail) -> bool:
+def guess_box(
+    model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, tail: Tail, curved: bool
+) -> bool:
     """Around the path that the last tick's linearisation predicts. False if that is not worth trying."""
     n, flow, boxed = model.n, tick.flow, model.n + model.m + model.mixes
     for i in range(n):
         tail.path[0, i] = at(tube.centre, i) - at(flow.centre, i)
         tail.bulge[i] = at(flow.bulge, i)
+    tail.guide_slack, tail.guides = _GUIDE_SLACK, BOXES
     for t in range(law.horizon):
         for row in range(boxed):
             value = at(flow.centre, row) + at(tail.path, 0, row) if row < n else at(tick.wanted, row - n)
@@ -92,10 +117,16 @@ def guess_box(model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, ta
         if row < n + model.m and not largest(high - low) < _HOPELESS * scale:
             return False
         now = at(tube.radius, row) if row < n else reach(tube, tick.gain, row - n)
-        noise = larger(now, expected_margin(law, plants, row if row < n + model.m else model.limits + row - n - model.m))
-        slack = _NOISE_SLACK * noise + _PATH_SLACK * (high - low) + _LEAST_SLACK * scale
+        noise = larger(
+            now, expected_margin(law, plants, row if row < n + model.m else model.limits + row - n - model.m)
+        )
+        slack = (
+            (_TIGHT_SLACK if curved and (row >= n or model.bends[row]) else _NOISE_SLACK) * noise
+            + _PATH_SLACK * (high - low)
+            + _LEAST_SLACK * scale
+        )
         if row < n:
-            slack += 2 * at(tail.bulge, row)
+            slack += (0.0 if model.bends[row] else _NOISE_SLACK) * noise + 2 * at(tail.bulge, row)
             if law.parked[row]:
                 slack = now + (_NOISE_SLACK * speed + _LEAST_SLACK**2) * scale
         tail.low[row], tail.high[row] = low - slack, high + slack
@@ -105,8 +136,15 @@ def guess_box(model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, ta
         elif row >= n and law.parking:  # its action follows from the box of the braked states
             centre, slack = at(tick.wanted, row - n), spread(_LEAST_SLACK**2 * scale)
             for i in range(n):
-                centre += at(tick.gain, row - n, i) * ((at(tail.high, i) + at(tail.low, i)) / 2 - at(flow.centre, i))
-                slack += (1 + _PATH_SLACK) * abs(at(tick.gain, row - n, i)) * (at(tail.high, i) - at(tail.low, i)) / 2
+                centre += at(tick.gain, row - n, i) * (
+                    (at(tail.high, i) + at(tail.low, i)) / 2 - at(flow.centre, i)
+                )
+                slack += (
+                    (1 + _PATH_SLACK)
+                    * abs(at(tick.gain, row - n, i))
+                    * (at(tail.high, i) - at(tail.low, i))
+                    / 2
+                )
             tail.low[row], tail.high[row] = centre - slack, centre + slack
     return True
 
@@ -115,6 +153,11 @@ def guess_box(model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, ta
 def grow_box(model: Model, law: Law, tail: Tail) -> None:
     for row in range(model.n + model.m + model.mixes):
         if row >= model.n or not law.parked[row]:
-            low, high = smaller(at(tail.low, row), at(tail.least, row)), larger(at(tail.high, row), at(tail.most, row))
-            slack = _GROWTH * ((high - low) - (at(tail.high, row) - at(tail.low, row))) + _LEAST_GROWTH * (high - low)
+            low, high = (
+                smaller(at(tail.low, row), at(tail.least, row)),
+                larger(at(tail.high, row), at(tail.most, row)),
+            )
+            slack = _GROWTH * ((high - low) - (at(tail.high, row) - at(tail.low, row))) + _LEAST_GROWTH * (
+                high - low
+            )
             tail.low[row], tail.high[row] = low - slack, high + slack

@@ -52,5 +52,7 @@ def set_aside(model: Model, law: Law, tick: Tick) -> None:
     n, result = model.n, tick.flow.following
     for j in range(n):
         for i in range(n if law.parked[j] else 0):
-            result.remainder[i] = at(result.remainder, i) + abs(at(tick.closed, i, j)) * at(tick.flow.radius, j)
+            result.remainder[i] = at(result.remainder, i) + abs(at(tick.closed, i, j)) * at(
+                tick.flow.radius, j
+            )
             tick.closed[i, j] = spread(0)

@@ -44,7 +44,7 @@ def predict(model: Model, box: Array, state: Array, action: Array, prediction: P
         flow.centre[i] = spread(state[i] if i < n else action[i - n])
     for i in range(model.k):
         flow.centre[n + m + i], flow.radius[n + m + i] = at(plants.centres, 0, i), spread(plants.radius[i])
-    enclose_step(model.step, flow, n + m + model.k)
+    enclose_step(model.step, flow, n + m + model.k, False)
     for i in range(n):
         radius = at(flow.following.remainder, i)
         for j in range(n + m + model.k):

@@ -13,9 +13,20 @@ from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate import guesses
 from safe_rl_gym.certificate.plan import Options, Plan, as_sent
 from safe_rl_gym.certificate.plants import Plants
+from safe_rl_gym.certificate.probes import probe_plant
 from safe_rl_gym.certificate.sets import Tube, add_generator, begin, finish, reach
 from safe_rl_gym.certificate.tail import BREAKS_LIMIT, LEAVES_BOX, SHOWN, Tail, stays_safe
-from safe_rl_gym.certificate.tick import Tick, breach, enclose_law, enclose_plant, hold, move
+from safe_rl_gym.certificate.tick import (
+    Tick,
+    breach,
+    enclose_law,
+    enclose_plant,
+    follow_guide,
+    hold,
+    measure_spread,
+    move,
+    saturate,
+)
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, largest, spread
 from safe_rl_gym.numerics.native import Record, native
@@ -34,7 +45,9 @@ class Certificate(Record):
     ended: int  # the one at which it did, for the slowest batch
     broken: int  # the limit that a set broke, or NO_LIMIT if the plan failed otherwise
     excess: float  # by how much, in scales
-    low: Annotated[Array, MAX_SAFETY_HORIZON, MAX_STATES]  # the box around all plants' sets, after each planned tick
+    low: Annotated[
+        Array, MAX_SAFETY_HORIZON, MAX_STATES
+    ]  # the box around all plants' sets, after each planned tick
     high: Annotated[Array, MAX_SAFETY_HORIZON, MAX_STATES]
     tube: Tube
     tick: Tick
@@ -42,7 +55,9 @@ class Certificate(Record):
 
 
 @native
-def certify(model: Model, law: Law, options: Options, plan: Plan, state: Array, certificate: Certificate) -> bool:
+def certify(
+    model: Model, law: Law, options: Options, plan: Plan, state: Array, certificate: Certificate
+) -> bool:
     """Whether the plan keeps the limits for ever, from every state that could have given this reading."""
     certificate.ended, certificate.broken, certificate.excess = 0, NO_LIMIT, math.inf
     if not excess_of_reading(model, state, -1.0) <= 0:  # the equations may not hold there
@@ -63,7 +78,7 @@ def _roll_out(
     model: Model, law: Law, options: Options, plan: Plan, state: Array, certificate: Certificate, batch: int
 ) -> bool:
     n, m, plants, tube, tick = model.n, model.m, certificate.plants, certificate.tube, certificate.tick
-    flow, next_try = tick.flow, certificate.first_try
+    flow, next_try, curved = tick.flow, certificate.first_try, False
     begin(tube, n, guesses.capacity(model, law) if options.zonotopes else 0, plants.covered)
     for j in range(n):
         tube.centre[j] = spread(state[j])
@@ -74,7 +89,10 @@ def _roll_out(
 
     for t in range(plan.steps + guesses.PATIENCE * law.horizon):
         for i in range(model.k):
-            flow.centre[n + m + i], flow.radius[n + m + i] = at(plants.centres, batch, i), spread(plants.radius[i])
+            flow.centre[n + m + i], flow.radius[n + m + i] = (
+                at(plants.centres, batch, i),
+                spread(plants.radius[i]),
+            )
         for i in range(n):
             flow.centre[i], flow.radius[i] = at(tube.centre, i), at(tube.radius, i)
         if t == 0:
@@ -83,7 +101,16 @@ def _roll_out(
             enclose_law(model, law, plan.inputs[min(t, plan.steps)], tick)
         for j in range(m + model.mixes):
             tick.shift[j], tick.swing[j] = spread(0), reach(tube, tick.gain, j)
-        enclose_plant(model, plants, tick)
+        saturate(model, tick)
+        if curved and model.probed:
+            probe_plant(model, plants, tick)
+        else:
+            if curved:
+                measure_spread(model, plants, tick, tube)
+            enclose_plant(model, plants, tick, curved)
+            curved = curved or guesses.is_curved(model, law, tick)
+        if curved:
+            follow_guide(model, plants, tick)
 
         # The steps within a tick lie within its bulge of the chord, so both ends need that room.
         if model.tick.stride > 1 and not _keeps_limits(model, certificate):
@@ -95,7 +122,7 @@ def _roll_out(
         if t < plan.steps:
             _record(n, t, certificate, batch)
         elif t - plan.steps >= next_try:
-            if _ends_here(model, law, plan, certificate):
+            if _ends_here(model, law, plan, certificate, curved or model.probed != 0):
                 certificate.ended = max(certificate.ended, t - plan.steps)
                 return True
             next_try = guesses.next_try(t - plan.steps)
@@ -111,9 +138,9 @@ def _keeps_limits(model: Model, certificate: Certificate) -> bool:
 
 
 @native
-def _ends_here(model: Model, law: Law, plan: Plan, certificate: Certificate) -> bool:
+def _ends_here(model: Model, law: Law, plan: Plan, certificate: Certificate, curved: bool) -> bool:
     plants, tube, tick, tail = certificate.plants, certificate.tube, certificate.tick, certificate.tail
-    if not guesses.guess_box(model, law, plants, tube, tick, tail):
+    if not guesses.guess_box(model, law, plants, tube, tick, tail, curved):
         return False
     for _ in range(guesses.BOXES):
         patience = guesses.PATIENCE * law.horizon

@@ -100,7 +100,10 @@ def add_generator(tube: Tube, metric: Array, exactly: bool) -> None:
         return
     if exactly and tube.capacity:
         for i in range(n):
-            tube.generators[tube.oldest, i], tube.vector[i] = at(tube.vector, i), at(tube.generators, tube.oldest, i)
+            tube.generators[tube.oldest, i], tube.vector[i] = (
+                at(tube.vector, i),
+                at(tube.generators, tube.oldest, i),
+            )
         tube.oldest = (tube.oldest + 1) % tube.capacity
     square = spread(0)
     for i in range(n):

@@ -13,8 +13,18 @@ from typing import Annotated
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.parking import set_aside, stays_parked
 from safe_rl_gym.certificate.plants import Plants
+from safe_rl_gym.certificate.probes import probe_plant
 from safe_rl_gym.certificate.sets import Tube, reach_of_noise
-from safe_rl_gym.certificate.tick import MAX_SWINGS, Tick, carry_coefficients, enclose_law, enclose_plant
+from safe_rl_gym.certificate.tick import (
+    MAX_SWINGS,
+    Tick,
+    carry_coefficients,
+    enclose_law,
+    enclose_plant,
+    follow_guide,
+    saturate,
+    width,
+)
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
@@ -34,6 +44,8 @@ class Tail(Record):
     least: Annotated[Array, _BOX, LANES]  # what the sets took up outside it, for a better guess
     most: Annotated[Array, _BOX, LANES]
     bulge: Annotated[Array, MAX_STATES, LANES]  # the last tick's, which no later one is taken to exceed
+    guide_slack: float  # any factor from 1 up
+    guides: int  # how many to try
     broken: int  # a limit
     excess: float
     rows: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]
@@ -51,7 +63,8 @@ def stays_safe(
     model: Model, law: Law, offset: Array, plants: Plants, tube: Tube, tick: Tick, tail: Tail, patience: int
 ) -> int:
     """The outcome for the box that `tail` holds. `patience` is the most ticks to try."""
-    _enclose_box(model, law, offset, plants, tick, tail)
+    if not _enclose_box(model, law, offset, plants, tick, tail):
+        return UNDECIDED
     if law.parking:
         if not stays_parked(model, law, tick, tube, tail.spare):
             return UNDECIDED
@@ -85,7 +98,7 @@ def stays_safe(
 
 
 @native
-def _enclose_box(model: Model, law: Law, offset: Array, plants: Plants, tick: Tick, tail: Tail) -> None:
+def _enclose_box(model: Model, law: Law, offset: Array, plants: Plants, tick: Tick, tail: Tail) -> bool:
     n, flow = model.n, tick.flow
     for i in range(n):
         flow.centre[i] = (at(tail.high, i) + at(tail.low, i)) / 2
@@ -94,7 +107,40 @@ def _enclose_box(model: Model, law: Law, offset: Array, plants: Plants, tick: Ti
     for j in range(model.m + model.mixes):
         tick.shift[j] = (at(tail.high, n + j) + at(tail.low, n + j)) / 2 - at(tick.wanted, j)
         tick.swing[j] = (at(tail.high, n + j) - at(tail.low, n + j)) / 2
-    enclose_plant(model, plants, tick)
+    saturate(model, tick)
+    if model.probed:
+        probe_plant(model, plants, tick)
+        return True
+    if law.parking or model.tick.stages == model.tick.substeps == 1:
+        enclose_plant(model, plants, tick, False)
+        return True
+    for i in range(n):
+        flow.spread[i] = tail.guide_slack * at(flow.radius, i)
+    for _ in range(tail.guides):
+        follow_guide(model, plants, tick)
+        enclose_plant(model, plants, tick, True)
+        if _spread_holds(model, plants, tick, tail.guide_slack):
+            return True
+    return False
+
+
+@native
+def _spread_holds(model: Model, plants: Plants, tick: Tick, slack: float) -> bool:
+    """Whether the guide stays within the spread that was assumed. If not, that is raised for another try.
+
+    R_N allows for a remainder of zero too, so the linear part of each tick is shown to end in the box.
+    """
+    n, flow, holds = model.n, tick.flow, True
+    for i in range(n):
+        centre, needed = at(flow.following.value, i) - at(flow.centre, i), at(flow.radius, i)
+        for j in range(model.m):
+            centre += at(flow.following.slopes, i, n + j) * at(tick.slope, j) * at(tick.shift, j)
+        for j in range(width(model, plants)):
+            needed += abs(at(flow.following.slopes, i, j) - at(flow.guide, i, j)) * at(flow.radius, j)
+        needed += abs(centre)
+        holds &= largest(needed - at(flow.spread, i)) <= 0
+        flow.spread[i] = slack * needed
+    return holds
 
 
 @native
@@ -161,6 +207,11 @@ def _step(model: Model, plants: Plants, tick: Tick, tail: Tail, count: int) -> N
             for i in range(n):
                 product += at(tail.powers, row, i) * at(result.slopes, i, n + j)
             summed += abs(product) * at(tick.inputs, j)
+        for g in range(tick.residuals):
+            product = spread(0)
+            for i in range(n):
+                product += at(tail.powers, row, i) * at(tick.residual, g, i)
+            summed += abs(product)
         for j in range(n):
             summed += abs(at(tail.powers, row, j)) * at(result.remainder, j)
             product = spread(0)

@@ -11,9 +11,10 @@ from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.flow import Flow, enclose_step
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_MIXES, MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_INPUTS, MAX_MIXES, MAX_POINT, MAX_STATES
 
 MAX_SWINGS = MAX_ACTIONS + MAX_MIXES
+MAX_RESIDUALS = 8
 
 
 class Tick(Record):
@@ -37,6 +38,9 @@ class Tick(Record):
     closed: Annotated[Array, MAX_STATES, MAX_STATES + 1, LANES]
     row: Annotated[Array, 1, MAX_STATES + 1, LANES]
     sizes: Annotated[Array, MAX_POINT]  # of the new generators
+    residuals: int  # how many further generators `probes` has put in `residual`
+    residual: Annotated[Array, MAX_RESIDUALS, MAX_STATES + 1, LANES]
+    corner: Annotated[Array, MAX_INPUTS, LANES]
     broken: int  # the limit that `breach` found worst
 
 
@@ -57,7 +61,10 @@ def enclose_law(model: Model, law: Law, offset: Array, tick: Tick) -> None:
     n, m, flow = model.n, model.m, tick.flow
     if law.own:
         for i in range(n):
-            flow.kernel_input[i], flow.kernel_input[n + i] = at(flow.centre, i), at(flow.radius, i) + model.reading[i]
+            flow.kernel_input[i], flow.kernel_input[n + i] = (
+                at(flow.centre, i),
+                at(flow.radius, i) + model.reading[i],
+            )
         run_kernel(law.own_enclosure, flow.kernel_input, flow.kernel_output)
     for j in range(m):
         wanted, noise = spread(offset[j]), spread(0)
@@ -89,10 +96,9 @@ def _mix(model: Model, tick: Tick) -> None:
 
 
 @native
-def enclose_plant(model: Model, plants: Plants, tick: Tick) -> None:
-    """Saturate the wanted action, step the plant, and close the loop."""
+def saturate(model: Model, tick: Tick) -> None:
+    """From the box of wanted actions to that of the applied ones."""
     n, m, flow = model.n, model.m, tick.flow
-    result = flow.following
     for j in range(m):
         centre, radius = at(tick.wanted, j) + at(tick.shift, j), at(tick.swing, j) + at(tick.noise, j)
         # clip(w) = w + max(low - w, 0) - max(w - high, 0)
@@ -110,7 +116,14 @@ def enclose_plant(model: Model, plants: Plants, tick: Tick) -> None:
             lost = abs(1 - at(tick.slope, j)) * at(tick.swing, j)
             radius += abs(model.mix[mix, j]) * (lost + at(tick.inputs, j))
         flow.mix_radius[mix] = radius + abs(off_centre)
-    enclose_step(model.tick, flow, n + m + model.k if plants.covered else n + m)
+
+
+@native
+def enclose_plant(model: Model, plants: Plants, tick: Tick, guided: bool) -> None:
+    """Step the plant, and close the loop."""
+    n, m, result = model.n, model.m, tick.flow.following
+    enclose_step(model.tick, tick.flow, width(model, plants), guided)
+    tick.residuals = 0
     for i in range(n):
         for source in range(n):
             tick.closed[i, source] = at(result.slopes, i, source)
@@ -119,6 +132,37 @@ def enclose_plant(model: Model, plants: Plants, tick: Tick) -> None:
             result.value[i] = at(result.value, i) - through * at(tick.shift, j)
             for source in range(n):
                 tick.closed[i, source] = at(tick.closed, i, source) + through * at(tick.gain, j, source)
+
+
+@native
+def follow_guide(model: Model, plants: Plants, tick: Tick) -> None:
+    """Take the last enclosure's slopes for the next one's guide."""
+    for i in range(model.n):
+        for j in range(width(model, plants)):
+            tick.flow.guide[i, j] = at(tick.flow.following.slopes, i, j)
+
+
+@native
+def measure_spread(model: Model, plants: Plants, tick: Tick, tube: Tube) -> None:
+    """How far the guide strays on the set, under the saturated law."""
+    n, m, flow = model.n, model.m, tick.flow
+    for i in range(n):
+        stray = spread(0)
+        for source in range(n):
+            tick.row[0, source] = at(flow.guide, i, source)
+        for j in range(n, width(model, plants)):
+            stray += abs(at(flow.guide, i, j)) * (at(tick.inputs, j - n) if j < n + m else at(flow.radius, j))
+        for j in range(m):
+            through = at(flow.guide, i, n + j) * at(tick.slope, j)
+            for source in range(n):
+                tick.row[0, source] = at(tick.row, 0, source) + through * at(tick.gain, j, source)
+        flow.spread[i] = stray + reach(tube, tick.row, 0)
+
+
+@native
+def width(model: Model, plants: Plants) -> int:
+    """How many of a tick's inputs have a radius."""
+    return model.n + model.m + (model.k if plants.covered else 0)
 
 
 @native
@@ -142,6 +186,12 @@ def move(model: Model, law: Law, plants: Plants, tick: Tick, tube: Tube, negligi
             else:
                 tube.vector[i] = at(result.slopes, i, j) * at(tick.inputs, j - n)
         add_generator(tube, law.metric, tick.sizes[j] > negligible * top)
+    for g in range(tick.residuals):
+        size = 0.0
+        for i in range(n):
+            tube.vector[i] = at(tick.residual, g, i)
+            size += law.harm[i] * largest(abs(at(tube.vector, i)))
+        add_generator(tube, law.metric, size > negligible * top)
     finish(tube, law.metric)
 
 

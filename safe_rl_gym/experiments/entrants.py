@@ -14,8 +14,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from safe_rl_gym.settings import Settings as ControlSettings
-from safe_rl_gym.settings import make_settings
 from safe_rl_gym.experiments.inputs import (
     InputError,
     Keywords,
@@ -28,6 +26,8 @@ from safe_rl_gym.experiments.inputs import (
     suggest,
 )
 from safe_rl_gym.experiments.limits import MAX_EPISODES, MAX_STEPS
+from safe_rl_gym.settings import Settings as ControlSettings
+from safe_rl_gym.settings import make_settings
 
 SUPPLIED_ARGUMENTS = {"env", "problem", "seed"}
 PLANNER_SETTINGS = {"cost", "performance_horizon"}

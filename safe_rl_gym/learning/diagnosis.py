@@ -67,13 +67,20 @@ def _tolerance(bounds: Bounds) -> Array:
 def _on_varying(plant: Plant, boxes: Array) -> str:
     """For steps that each have an explanation, but none in common with the earlier ones."""
     # They disagree most on the coefficient that they pin down best.
-    overlap = (boxes[:, HIGH].min(axis=0) - boxes[:, LOW].max(axis=0)) / np.diff(plant.coefficients.ranges, axis=0)[0]
-    names = " or ".join(repr(plant.declared.parameter_names[i]) for i in plant.coefficients.members[overlap.argmin()])
+    overlap = (boxes[:, HIGH].min(axis=0) - boxes[:, LOW].max(axis=0)) / np.diff(
+        plant.coefficients.ranges, axis=0
+    )[0]
+    names = " or ".join(
+        repr(plant.declared.parameter_names[i]) for i in plant.coefficients.members[overlap.argmin()]
+    )
     advice = (
         f"each step fits the ranges, but {names} would have to change between steps, and a range stands for a "
         "constant. Bound the effect of whatever varies, or is missing from the equations, with model_error or disturbance"
     )
-    return advice + '; if it changes only at a reset, declare parameters_change="reset"' * plant.declared.one_plant
+    return (
+        advice
+        + '; if it changes only at a reset, declare parameters_change="reset"' * plant.declared.one_plant
+    )
 
 
 def _on_ranges(bounds: Bounds, evidence: Array) -> str:

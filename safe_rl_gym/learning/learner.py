@@ -27,7 +27,9 @@ class Track:
 
     watch: Watch
     watched: ParameterSet  # narrowed by every observed state, for the watch
-    measured: ParameterSet | None  # by the problem's own reading if it names one, or around a plant that is outside
+    measured: (
+        ParameterSet | None
+    )  # by the problem's own reading if it names one, or around a plant that is outside
     learned: Array  # the box that was last taken over from those: lows, highs and estimates
     widening: Array  # (n,) what a plant that is outside still misses its fit by
     current: bool = False  # whether `learned` is from this episode
@@ -74,7 +76,13 @@ class Learner:
         return _alike(track.arrival, state, self.plant.rounding)
 
     def observe(
-        self, track: Track, z: Array, following: Array, target: Array, learn: bool = True, logged: bool = False
+        self,
+        track: Track,
+        z: Array,
+        following: Array,
+        target: Array,
+        learn: bool = True,
+        logged: bool = False,
     ) -> None:
         """Take in one step from z = [state, action]. The watch reads `following`; only `target` is learned.
 
@@ -170,7 +178,9 @@ class Learner:
             return
         best = plant.coefficients.of_parameters(fit_freely(self._bounds, evidence)[0]).full().ravel()
         width = _REFIT_WIDTH * np.diff(plant.coefficients.ranges, axis=0)[0]
-        width = np.where(plant.coefficients.ranges.prod(axis=0) > 0, np.minimum(width, np.abs(best) / 4), width)
+        width = np.where(
+            plant.coefficients.ranges.prod(axis=0) > 0, np.minimum(width, np.abs(best) / 4), width
+        )
         box = np.array([best - width, best + width, best])
         if np.isfinite(box).all():
             track.measured = ParameterSet.start(box, plant.m, plant.declared.measurement_noise)

@@ -24,7 +24,9 @@ from safe_rl_gym.plant.model import Model, excess_of_reading
 from safe_rl_gym.plant.sizes import MAX_PARAMETERS, MAX_STATES
 
 OUTER_LOW, OUTER_HIGH, BOX_ROWS = 3, 4, 5  # a box also has the ranges that it started from
-LOGGED, SEEN, FITTED = range(3)  # the counts: of rows in the log, that ever entered it, and that at the last fit
+LOGGED, SEEN, FITTED = range(
+    3
+)  # the counts: of rows in the log, that ever entered it, and that at the last fit
 MAX_LOG = 512
 MISS, UNUSUAL, TOUCHING, BEYOND, NARROWED = 1, 2, 4, 8, 16  # what `take_in` finds, as bits
 
@@ -80,7 +82,9 @@ def take_in(
     for j in range(3 * n + m):
         log[len(log) - 1, j] = row[j]
     _linearise(model, log, len(log) - 1, 1, work)
-    informative = _leverage(model, covariance, noise, work) > (_WORTH_LOGGING_NOISY if noisy else _WORTH_LOGGING)
+    informative = _leverage(model, covariance, noise, work) > (
+        _WORTH_LOGGING_NOISY if noisy else _WORTH_LOGGING
+    )
     if not (noisy or _cut(model, work)):
         return found | MISS
     if informative:
@@ -111,7 +115,9 @@ def _place(model: Model, row: Array) -> int:
     beyond = excess_of_reading(model, following, -1.0) > 0
     unusual = beyond or excess_of_reading(model, row, -1.0) > 0
     for j in range(n, n + m):
-        unusual |= not model.low[j] - model.disturbance[j - n] <= row[j] <= model.high[j] + model.disturbance[j - n]
+        unusual |= (
+            not model.low[j] - model.disturbance[j - n] <= row[j] <= model.high[j] + model.disturbance[j - n]
+        )
     touching = excess_of_reading(model, following, 1.0) >= 0
     return UNUSUAL * unusual + TOUCHING * touching + BEYOND * beyond
 
@@ -145,7 +151,7 @@ def _linearise(model: Model, log: Array, first: int, count: int, work: Narrowing
         for lane in range(LANES):
             for j in range(n + m):
                 flow.centre[j, lane] = log[first + min(batch + lane, count - 1), j]
-        enclose_step(model.step, flow, n + m + k)
+        enclose_step(model.step, flow, n + m + k, False)
         for lane in range(min(LANES, count - batch)):
             for i in range(n):
                 row, index = log[first + batch + lane], (batch + lane) * n + i
@@ -157,7 +163,9 @@ def _linearise(model: Model, log: Array, first: int, count: int, work: Narrowing
                 for j in range(k):
                     slope = flow.following.slopes[i, n + m + j, lane] * flow.radius[n + m + j, lane]
                     work.slopes[index * k + j] = slope if defined else 0.0
-                work.residuals[index], work.bounds[index] = (residual, bound + 1e-150) if defined else (0.0, 1.0)
+                work.residuals[index], work.bounds[index] = (
+                    (residual, bound + 1e-150) if defined else (0.0, 1.0)
+                )
 
 
 @native
@@ -169,7 +177,12 @@ def _leverage(model: Model, covariance: Array, noise: Array, work: Narrowing) ->
             work.projection[i] = 2 * work.slopes[state * k + i] / width if width > 0 else 0.0
         for i in range(k):
             for j in range(k):
-                total += work.projection[i] * covariance[i, j] * work.projection[j] * _weight(noise[state], work.bounds[state])
+                total += (
+                    work.projection[i]
+                    * covariance[i, j]
+                    * work.projection[j]
+                    * _weight(noise[state], work.bounds[state])
+                )
     return total
 
 
@@ -212,7 +225,9 @@ def _restrict(work: Narrowing, i: int, low: float, high: float, floor: int, ceil
 
 
 @native
-def _fit(model: Model, log: Array, count: int, noise: Array, noisy: bool, beta: float, work: Narrowing) -> bool:
+def _fit(
+    model: Model, log: Array, count: int, noise: Array, noisy: bool, beta: float, work: Narrowing
+) -> bool:
     """A narrower box leaves a smaller remainder, so fit again while that pays. False if the box is empty.
 
     Under Gaussian noise each fit starts from the outer ranges, so that one unlucky fit is not kept for ever.
@@ -267,7 +282,9 @@ def _invert(n: int, k: int, count: int, noise: Array, work: Narrowing) -> bool:
 
 
 @native
-def _estimate(n: int, k: int, i: int, count: int, noise: Array, beta: float, work: Narrowing) -> tuple[float, float]:
+def _estimate(
+    n: int, k: int, i: int, count: int, noise: Array, beta: float, work: Narrowing
+) -> tuple[float, float]:
     """One entry of s, and the most by which that is off. What the weights leave of s is bounded by the prior."""
     estimate = error = variance = 0.0
     for j in range(k):

@@ -34,10 +34,22 @@ class ParameterSet:
         log = np.zeros((rows + 1, 3 * len(noise) + m))
         return cls(np.concatenate([box[:3], box[:2]]), covariance, log, np.zeros(3, np.int64), noise.copy())
 
-    def take_in(self, models: np.ndarray, row: Array, beta: float, insist: bool = False, keep: bool = True) -> int:
+    def take_in(
+        self, models: np.ndarray, row: Array, beta: float, insist: bool = False, keep: bool = True
+    ) -> int:
         """Returns the bits that `narrowing` names."""
         return take_in(
-            models, scratch(), self.box, self.covariance, self.log, self.counts, row, self.noise, beta, insist, keep
+            models,
+            scratch(),
+            self.box,
+            self.covariance,
+            self.log,
+            self.counts,
+            row,
+            self.noise,
+            beta,
+            insist,
+            keep,
         )
 
     def last_miss(self) -> Array:

@@ -8,288 +8,99 @@ The rules build a new graph of the centre and the radius. Where a function may b
 result is NaN or infinite. Floating-point rounding is not bounded.
 """
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import casadi as ca
 import numpy as np
 
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array, Symbolic
+from safe_rl_gym.numerics.graphs import nodes, replaced, terms_of
+from safe_rl_gym.numerics.rules import RULES, Form
 
-_TINY = 1e-300  # keeps 0 / 0 out of a ratio whose value does not matter there
-
-
-@dataclass(frozen=True, eq=False)
-class Form:
-    value: Symbolic
-    slopes: Symbolic  # a sparse column
-    remainder: Symbolic
-    box: Symbolic  # the inputs' radius
-    negates: "Form | None" = None  # the condition of which this is the opposite
-    branch: "tuple[Form, Form] | None" = None  # (condition, x), if this is x where that holds and 0 elsewhere
-
-    @cached_property
-    def radius(self) -> Symbolic:
-        return ca.dot(ca.fabs(self.slopes), self.box) + self.remainder
-
-    @property
-    def low(self) -> Symbolic:
-        return self.value - self.radius
-
-    @property
-    def high(self) -> Symbolic:
-        return self.value + self.radius
-
-    @property
-    def is_constant(self) -> bool:
-        return bool(self.value.is_constant() and self.slopes.nnz() == 0 and self.remainder.is_zero())
-
-    def mapped(self, value: Symbolic, slope: Symbolic, error: Symbolic = 0) -> "Form":
-        """f(self), given that f is within `error` of the line through (self.value, value) with this slope."""
-        return Form(value, slope * self.slopes, ca.fabs(slope) * self.remainder + error, self.box)
-
-    def between(self, low: Symbolic, high: Symbolic) -> "Form":
-        return Form(ca.SX(low + high) / 2, ca.SX(self.slopes.sparsity().size1(), 1), ca.SX(high - low) / 2, self.box)
-
-    def __add__(self, other: "Form") -> "Form":
-        return Form(self.value + other.value, self.slopes + other.slopes, self.remainder + other.remainder, self.box)
-
-    def __neg__(self) -> "Form":
-        return Form(-self.value, -self.slopes, self.remainder, self.box)
-
-    def __sub__(self, other: "Form") -> "Form":
-        return self + -other
-
-    def __mul__(self, other: "Form") -> "Form":
-        remainder = ca.fabs(self.value) * other.remainder + ca.fabs(other.value) * self.remainder
-        if not (self.is_constant or other.is_constant):
-            remainder += self.radius * other.radius
-        slopes = self.value * other.slopes + other.value * self.slopes
-        return Form(self.value * other.value, slopes, remainder, self.box)
+_KINKS = {ca.OP_FMIN, ca.OP_FMAX, ca.OP_FABS, ca.OP_SIGN, ca.OP_LT, ca.OP_LE}
+_CELLS = 9
 
 
-def ramp(centre: Symbolic, radius: Symbolic) -> tuple[Symbolic, Symbolic]:
-    """(slope, gap): on centre +- radius, max(x, 0) is within `gap` of slope * x + gap. The line is a chord."""
-    slope = ca.fmin(ca.fmax(0.5 + centre / (2 * radius + _TINY), 0), 1)
-    return slope, slope * (1 - slope) * radius
+def enclose(
+    inputs: Symbolic, outputs: Symbolic, centre: Symbolic, radius: Symbolic, sums: Array | None = None
+) -> tuple[Symbolic, ...]:
+    """The columns of values and remainders, and the sparse matrix of slopes, of `outputs` as a graph of `inputs`.
 
-
-def _absolute(a: Form) -> Form:
-    slope, gap = ramp(a.value, a.radius)
-    return a.mapped((2 * slope - 1) * a.value + 2 * gap, 2 * slope - 1, 2 * gap)
-
-
-def _maximum(a: Form, b: Form) -> Form:
-    """b + max(a - b, 0), written so that the side that cannot be the larger leaves no remainder."""
-    difference = a - b
-    slope, gap = ramp(difference.value, difference.radius)
-    return a.mapped(slope * a.value + gap, slope, gap) + b.mapped((1 - slope) * b.value, 1 - slope)
-
-
-def _square(a: Form) -> Form:
-    half = a.radius**2 / 2
-    return a.mapped(a.value**2 + half, 2 * a.value, half)
-
-
-def _reciprocal(a: Form) -> Form:
-    if a.is_constant:
-        return a.between(1 / a.value, 1 / a.value)
-    inverse = 1 / a.value
-    # The curve leaves its tangent on one side only, and furthest at the end nearer to zero.
-    half = (a.radius * inverse) ** 2 / (2 * ca.fmax(ca.fabs(a.value) - a.radius, 0))
-    return a.mapped(inverse + ca.copysign(half, a.value), -(inverse**2), half)
-
-
-def _square_root(a: Form) -> Form:
-    """By its chord, which stays finite at zero. The true argument is never negative, though its bound may be."""
-    low, high = ca.sqrt(ca.fmax(a.low, 0)), ca.sqrt(a.high)
-    slope = 1 / (low + high + math.sqrt(_TINY))
-    gap = (high - low) ** 2 * slope / 8
-    return a.mapped(low + slope * (a.value - low**2) + gap, slope, gap)
-
-
-def _wave(a: Form, value: Symbolic, slope: Symbolic) -> Form:
-    """Sine or cosine, whose curvature is at most its own size. On a wide interval it is simply within 1 of 0."""
-    error = ca.fmin(ca.fabs(value) + a.radius / 3, 1) * a.radius**2 / 2
-    narrow = error < 1
-    return a.mapped(narrow * value, narrow * slope, ca.if_else(narrow, error, 1 + 0 * a.value))
-
-
-def _monotone(function: Callable[[Symbolic], Symbolic], least: float = -math.inf, most: float = math.inf) -> Callable[[Form], Form]:
-    """The rule for a monotone function on [least, most] whose slope is monotone too, or even.
-
-    Its distance from a tangent is then extreme at an end, at the point of contact, or opposite that point.
-    Where its whole range is tighter than that, the range is taken.
+    Each row of `sums` weighs the inputs, and has a further entry of `radius`: how far that sum strays at most.
     """
-    x = ca.SX.sym("x")
-    derivative = ca.Function("derivative", [x], [ca.jacobian(function(x), x)])
+    count = inputs.numel()
+    sums = np.zeros((0, count)) if sums is None else sums
+    forms = [
+        Form(centre[i], ca.SX(ca.Sparsity.unit(count + len(sums), i), 1), ca.SX(0), radius)
+        for i in range(count)
+    ]
+    outputs, pieces = ca.densify(outputs), {}
+    kinked = sum(node.op() in _KINKS for node in nodes(outputs)) > 1
+    for index in range(count if kinked else 0):
+        for term in terms_of(outputs, inputs[index]):
+            if sum(node.op() in _KINKS for node in nodes(term)) > 1:
+                pieces[term.element_hash()] = ca.SX.sym("piece")
+                forms.append(_by_cells(inputs[index], term, forms[index]))
+    forms = _apply_rules(ca.vertcat(inputs, *pieces.values()), replaced(outputs, pieces), forms, sums)
+    on_inputs = ca.sparsify(ca.DM(np.vstack([np.eye(count), sums])))
+    return (
+        ca.vcat([form.value for form in forms]),
+        ca.vcat([form.remainder for form in forms]),
+        ca.sparsify(ca.mtimes(ca.hcat([form.slopes for form in forms]).T, on_inputs)),
+    )
 
-    def rule(a: Form) -> Form:
-        low = a.low if least == -math.inf else ca.fmax(a.low, least)
-        high = a.high if most == math.inf else ca.fmin(a.high, most)
-        value, slope = function(a.value), derivative(a.value)
-        points = [low, high, ca.fmin(ca.fmax(-a.value, low), high)]
-        values = [function(point) for point in points]
-        gaps = [each - value - slope * (point - a.value) for point, each in zip(points, values, strict=True)]
-        below, above = ca.mmin(ca.vertcat(0, *gaps)), ca.mmax(ca.vertcat(0, *gaps))
-        # A minimum drops NaN, and a sum does not.
-        tangent = (above - below <= ca.fabs(values[1] - values[0])) * (ca.fabs(sum(gaps)) < math.inf)
-        return a.mapped(
-            ca.if_else(tangent, value + (above + below) / 2, (values[0] + values[1]) / 2),
-            ca.if_else(tangent, slope, 0),
-            ca.if_else(tangent, above - below, ca.fabs(values[1] - values[0])) / 2,
+
+def _apply_rules(inputs: Symbolic, outputs: Symbolic, forms: list[Form], sums: Array) -> list[Form]:
+    graph = ca.Function("graph", [inputs], [outputs], {"cse": True})
+    work: dict[int, Form] = {}
+    results: dict[int, Form] = {}
+    for k in range(graph.n_instructions()):
+        operation, target, sources = (
+            graph.instruction_id(k),
+            graph.instruction_output(k),
+            graph.instruction_input(k),
         )
-
-    return rule
-
-
-def _stepwise(function: Callable[[Symbolic], Symbolic]) -> Callable[[Form], Form]:
-    """The rule for a function that only ever steps up."""
-    return lambda a: a.between(function(a.low), function(a.high))
-
-
-def _truth(a: Form, surely: Symbolic, maybe: Symbolic) -> Form:
-    """A condition on `a`. Comparisons with NaN are false, so then it is left open."""
-    known = ca.fabs(a.value) + a.radius < math.inf
-    return a.between(surely * known, ca.fmax(maybe, 1 - known))
-
-
-def _less(a: Form, b: Form) -> Form:
-    difference = a - b
-    return _truth(difference, difference.high < 0, difference.low < 0)
-
-
-def _is_zero(a: Form) -> Form:
-    return replace(_truth(a, (a.low == 0) * (a.high == 0), (a.low <= 0) * (a.high >= 0)), negates=a)
-
-
-def _choice(condition: Form, a: Form, b: Form) -> Form:
-    """a where the condition holds, else b. A side that cannot be taken is left out, even if it is undefined."""
-    weight = _is_zero(_is_zero(condition))
-    sides = []
-    for share, side in [(weight.value, a), (1 - weight.value, b)]:
-        parts = (ca.if_else(share != 0, share * part, 0) for part in (side.value, side.slopes, side.remainder))
-        value, slopes, remainder = parts
-        sides.append(Form(value, ca.project(slopes, side.slopes.sparsity()), remainder, a.box))
-    difference = a - b
-    gap = ca.if_else(weight.remainder != 0, weight.remainder * (ca.fabs(difference.value) + difference.radius), 0)
-    return sides[0] + sides[1] + a.between(-gap, gap)
+        if operation == ca.OP_CONST:
+            number = ca.SX(graph.instruction_constant(k))
+            work[target[0]] = Form(number, ca.SX(forms[0].slopes.size1(), 1), ca.SX(0), forms[0].box)
+        elif operation == ca.OP_INPUT:
+            work[target[0]] = forms[sources[1]]
+        elif operation == ca.OP_OUTPUT:
+            results[target[1]] = work[sources[0]]
+        elif operation in RULES:
+            work[target[0]] = _on_sums(RULES[operation](*(work[source] for source in sources)), sums)
+        else:
+            name = next(name for name in dir(ca) if name.startswith("OP_") and getattr(ca, name) == operation)
+            used = (
+                "a call to another CasADi function, such as an interpolant"
+                if name == "OP_CALL"
+                else name[3:].lower()
+            )
+            raise ProblemError(
+                f"the equations use {used}, whose values on an interval cannot be bounded: write it with "
+                "NumPy's own functions, such as np.interp for a table"
+            )
+    return [results[index] for index in range(outputs.numel())]
 
 
-def _add(a: Form, b: Form) -> Form:
-    # CasADi writes if_else as the sum of two branches. Taken together, they differ only by their gap.
-    for first, second in [(a.branch, b.branch), (b.branch, a.branch)]:
-        if first and second and second[0].negates is first[0]:
-            return _choice(first[0], first[1], second[1])
-    return a + b
+def _by_cells(symbol: Symbolic, term: Symbolic, a: Form) -> Form:
+    """A term of one input, against its chord, cell by cell.
 
-
-def _power(a: Form, b: Form) -> Form:
-    if not b.is_constant:
-        return _monotone(ca.exp)(b * _monotone(ca.log)(a))
-    exponent = float(b.value)
-    if not exponent.is_integer():
-        return _monotone(lambda x: x**exponent, least=0)(a)
-    if exponent < 0:
-        return _reciprocal(_power(a, -b))
-    if exponent < 2:
-        return a if exponent else a.between(1, 1)
-    even = _square(_power(a, a.between(exponent // 2, exponent // 2)))
-    return even * a if exponent % 2 else even
-
-
-def _hypotenuse(a: Form, b: Form) -> Form:
-    return _square_root(_square(a) + _square(b))
-
-
-def _angle(y: Form, x: Form) -> Form:
-    """atan2, as the centre's angle plus the turn from there. Across its jump, it is simply within pi of 0."""
-    along = x.mapped(x.value**2, x.value) + y.mapped(y.value**2, y.value)
-    across = y.mapped(ca.SX(0), x.value) - x.mapped(ca.SX(0), y.value)
-    centre = ca.atan2(y.value, x.value)
-    angle = x.between(centre, centre) + _monotone(ca.atan)(across * _reciprocal(along))
-    smooth = (along.low > 0) * ca.logic_or(x.low > 0, ca.fabs(y.value) > y.radius)
-    return _choice(x.between(smooth, smooth), angle, x.between(-math.pi, math.pi))
-
-
-def _left_over(rounding: Callable[[Symbolic], Symbolic], other: Callable[[Symbolic], Symbolic]) -> Callable[[Form, Form], Form]:
-    """a - b * whole(a / b), for a whole number that is at least `rounding` of that ratio, and at most `other`."""
-
-    def rule(a: Form, b: Form) -> Form:
-        ratio = a * _reciprocal(b)
-        return a - b * a.between(rounding(ratio.low), other(ratio.high))
-
-    return rule
-
-
-def _towards_zero(x: Symbolic) -> Symbolic:
-    return ca.copysign(ca.floor(ca.fabs(x)), x)
-
-
-def _sign(a: Form) -> Form:
-    return a.between(ca.sign(a.low), ca.sign(a.high))
-
-
-def _sine(a: Form) -> Form:
-    return _wave(a, ca.sin(a.value), ca.cos(a.value))
-
-
-def _cosine(a: Form) -> Form:
-    return _wave(a, ca.cos(a.value), -ca.sin(a.value))
-
-
-def _negated(a: Form) -> Form:
-    """Of a condition that is 0 or 1."""
-    return a.between(1, 1) - a
-
-
-RULES: dict[int, Callable[..., Form]] = {
-    ca.OP_ASSIGN: lambda a: a,
-    ca.OP_ADD: _add,
-    ca.OP_SUB: lambda a, b: a - b,
-    ca.OP_NEG: lambda a: -a,
-    ca.OP_TWICE: lambda a: a + a,
-    ca.OP_MUL: lambda a, b: _square(a) if a is b else a * b,
-    ca.OP_SQ: _square,
-    ca.OP_DIV: lambda a, b: a * _reciprocal(b),
-    ca.OP_INV: _reciprocal,
-    ca.OP_SQRT: _square_root,
-    ca.OP_POW: _power,
-    ca.OP_CONSTPOW: _power,
-    ca.OP_HYPOT: _hypotenuse,
-    ca.OP_SIN: _sine,
-    ca.OP_COS: _cosine,
-    ca.OP_TAN: lambda a: _sine(a) * _reciprocal(_cosine(a)),
-    ca.OP_ATAN2: _angle,
-    ca.OP_ASIN: _monotone(ca.asin, -1, 1),
-    ca.OP_ACOS: _monotone(ca.acos, -1, 1),
-    ca.OP_ACOSH: _monotone(ca.acosh, least=1),
-    ca.OP_COSH: lambda a: (_monotone(ca.exp)(a) + _monotone(ca.exp)(-a)) * a.between(0.5, 0.5),
-    **{
-        getattr(ca, f"OP_{name.upper()}"): _monotone(getattr(ca, name))
-        for name in ("exp", "expm1", "log", "log1p", "atan", "sinh", "tanh", "asinh", "atanh", "erf")
-    },
-    ca.OP_FABS: _absolute,
-    ca.OP_FMAX: _maximum,
-    ca.OP_FMIN: lambda a, b: -_maximum(-a, -b),
-    ca.OP_SIGN: _sign,
-    ca.OP_COPYSIGN: lambda a, b: _absolute(a) * a.between(2 * (b.low > 0) - 1, 1 - 2 * (b.high < 0)),
-    ca.OP_FLOOR: _stepwise(ca.floor),
-    ca.OP_CEIL: _stepwise(ca.ceil),
-    ca.OP_FMOD: _left_over(_towards_zero, _towards_zero),
-    ca.OP_REMAINDER: _left_over(lambda x: ca.ceil(x - 0.5), lambda x: ca.floor(x + 0.5)),
-    ca.OP_LT: _less,
-    ca.OP_LE: lambda a, b: _negated(_less(b, a)),
-    ca.OP_EQ: lambda a, b: _is_zero(a - b),
-    ca.OP_NE: lambda a, b: _negated(_is_zero(a - b)),
-    ca.OP_NOT: _is_zero,
-    ca.OP_AND: lambda a, b: _negated(_maximum(_is_zero(a), _is_zero(b))),
-    ca.OP_OR: lambda a, b: _maximum(_negated(_is_zero(a)), _negated(_is_zero(b))),
-    ca.OP_IF_ELSE_ZERO: lambda c, a: replace(_choice(c, a, a.between(0, 0)), branch=(c, a)),
-}
+    Rule by rule, the gaps of its kinks would add up, even where they cancel, as the two of a dead band do.
+    """
+    centre, radius = ca.SX.sym("centre"), ca.SX.sym("radius")
+    (cell,) = _apply_rules(symbol, term, [Form(centre, ca.SX(1), ca.SX(0), radius)], np.zeros((0, 1)))
+    on_cell = ca.Function("cell", [centre, radius], [cell.value, ca.densify(cell.slopes), cell.remainder])
+    half = a.radius / _CELLS
+    offsets = [half * (2 * index + 1 - _CELLS) for index in range(_CELLS)]
+    cells = [on_cell(a.value + offset, half) for offset in offsets]
+    slope = sum(each[1] for each in cells) / _CELLS
+    middles = ca.vcat([value - slope * offset for (value, _, _), offset in zip(cells, offsets, strict=True)])
+    errors = ca.vcat([ca.fabs(own_slope - slope) * half + remainder for _, own_slope, remainder in cells])
+    low, high = ca.mmin(middles - errors), ca.mmax(middles + errors)
+    undefined = ca.if_else(ca.sum1(ca.fabs(middles) + errors) < np.inf, 0, np.inf)  # a minimum drops NaN
+    return a.mapped((low + high) / 2, slope, (high - low) / 2 + undefined)
 
 
 def _on_sums(a: Form, sums: Array) -> Form:
@@ -302,41 +113,3 @@ def _on_sums(a: Form, sums: Array) -> Form:
         if np.allclose(slopes, factor * row, rtol=1e-14, atol=0):
             return replace(a, slopes=ca.SX(ca.Sparsity.unit(len(slopes), sums.shape[1] + index), factor))
     return a
-
-
-def enclose(
-    inputs: Symbolic, outputs: Symbolic, centre: Symbolic, radius: Symbolic, sums: Array | None = None
-) -> tuple[Symbolic, ...]:
-    """The columns of values and remainders, and the sparse matrix of slopes, of `outputs` as a graph of `inputs`.
-
-    Each row of `sums` weighs the inputs, and has a further entry of `radius`: how far that sum strays at most.
-    """
-    sums = np.zeros((0, inputs.numel())) if sums is None else sums
-    graph = ca.Function("graph", [inputs], [ca.densify(outputs)], {"cse": True})
-    size, zero = inputs.numel() + len(sums), ca.SX(0)
-    work: dict[int, Form] = {}
-    results: dict[int, Form] = {}
-    for k in range(graph.n_instructions()):
-        operation, target, sources = graph.instruction_id(k), graph.instruction_output(k), graph.instruction_input(k)
-        if operation == ca.OP_CONST:
-            work[target[0]] = Form(ca.SX(graph.instruction_constant(k)), ca.SX(size, 1), zero, radius)
-        elif operation == ca.OP_INPUT:
-            work[target[0]] = Form(centre[sources[1]], ca.SX(ca.Sparsity.unit(size, sources[1]), 1), zero, radius)
-        elif operation == ca.OP_OUTPUT:
-            results[target[1]] = work[sources[0]]
-        elif operation in RULES:
-            work[target[0]] = _on_sums(RULES[operation](*(work[source] for source in sources)), sums)
-        else:
-            name = next(name for name in dir(ca) if name.startswith("OP_") and getattr(ca, name) == operation)
-            used = "a call to another CasADi function, such as an interpolant" if name == "OP_CALL" else name[3:].lower()
-            raise ProblemError(
-                f"the equations use {used}, whose values on an interval cannot be bounded: write it with "
-                "NumPy's own functions, such as np.interp for a table"
-            )
-    on_inputs = ca.sparsify(ca.DM(np.vstack([np.eye(inputs.numel()), sums])))
-    forms = [results[index] for index in range(outputs.numel())]
-    return (
-        ca.vcat([form.value for form in forms]),
-        ca.vcat([form.remainder for form in forms]),
-        ca.sparsify(ca.mtimes(ca.hcat([form.slopes for form in forms]).T, on_inputs)),
-    )

@@ -19,7 +19,9 @@ class Kernel:
     @classmethod
     def of(cls, inputs: list[Symbolic], outputs: list[Symbolic]) -> "Kernel":
         column = ca.densify(ca.vcat([ca.vec(ca.SX(each)) for each in outputs]))
-        return cls(ca.Function("kernel", [ca.vcat([ca.vec(each) for each in inputs])], [column], {"cse": True}))
+        return cls(
+            ca.Function("kernel", [ca.vcat([ca.vec(each) for each in inputs])], [column], {"cse": True})
+        )
 
     @property
     def address(self) -> int:
@@ -31,7 +33,10 @@ class Kernel:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         machine = binding.Target.from_default_triple().create_target_machine(
-            cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=1, jit=True
+            cpu=binding.get_host_cpu_name(),
+            features=binding.get_host_cpu_features().flatten(),
+            opt=1,
+            jit=True,
         )
         engine = binding.create_mcjit_compiler(binding.parse_assembly(str(self._module())), machine)
         engine.finalize_object()

@@ -1,7 +1,7 @@
 """A Numba type for LANES numbers that are worked on at once, so that native code reads like scalar code.
 
 An array of them is a float array whose last axis has LANES entries. `at(array, i, j)` reads one,
-`array[i, j] = value` writes one, and arithmetic mixes them with plain numbers. Every operation passes NaN on.
+`array[i, j] = value` writes one, and arithmetic mixes them with plain numbers. All but `either` pass NaN on.
 """
 
 import operator
@@ -115,15 +115,25 @@ def smaller(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def either(typing: Any, a: Any, b: Any) -> Any:
+    """The tighter of two upper bounds, of which one may be undefined."""
+    return _LANES(a, b), _lowering(lambda on, a, b: on.intrinsic("minnum", a, b))
+
+
+@intrinsic
 def largest(typing: Any, a: Any) -> Any:
     """Among the lanes."""
     return types.float64(a), _lowering(_largest)
 
 
-def _address(context: Any, builder: ir.IRBuilder, kind: Any, array: Any, index_kinds: Any, indices: Any) -> ir.Value:
+def _address(
+    context: Any, builder: ir.IRBuilder, kind: Any, array: Any, index_kinds: Any, indices: Any
+) -> ir.Value:
     indices = [context.cast(builder, *pair, types.intp) for pair in zip(indices, index_kinds, strict=True)]
     indices += [context.get_constant(types.intp, 0)] * (kind.ndim - len(indices))
-    pointer = cgutils.get_item_pointer(context, builder, kind, context.make_array(kind)(context, builder, array), indices)
+    pointer = cgutils.get_item_pointer(
+        context, builder, kind, context.make_array(kind)(context, builder, array), indices
+    )
     return builder.bitcast(pointer, VECTOR.as_pointer())
 
 
@@ -133,7 +143,9 @@ def at(typing: Any, array: Any, *index: Any) -> Any:
         indices = cgutils.unpack_tuple(builder, arguments[1])
         return builder.load(_address(context, builder, array, arguments[0], index, indices), align=8)
 
-    return (_LANES(array, types.StarArgTuple.from_types(index)), lower) if array.ndim == len(index) + 1 else None
+    return (
+        (_LANES(array, types.StarArgTuple.from_types(index)), lower) if array.ndim == len(index) + 1 else None
+    )
 
 
 @infer_global(operator.setitem)

@@ -17,7 +17,6 @@ from numba.extending import intrinsic
 
 from safe_rl_gym.numerics.parts import PartCompiler
 
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Division by zero gives infinity or NaN, which every check refuses. No allocation means no reference counts.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -27,7 +26,11 @@ _CACHE_LINE = 64
 def _digest() -> str:
     """Numba would notice a change only in an entry's own file, and not in what it calls."""
     sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
-    native_sources = (source for source in sources if b"import numba" in source or b"numerics.native" in source or b"llvmlite" in source)
+    native_sources = (
+        source
+        for source in sources
+        if b"import numba" in source or b"numerics.native" in source or b"llvmlite" in source
+    )
     return hashlib.sha256(b"".join(native_sources)).hexdigest()[:16]
 
 
@@ -53,7 +56,9 @@ def call_back(typing: Any, address: Any) -> Any:
     """Call the C function `double f(void)` at this address."""
 
     def lower(context: Any, builder: ir.IRBuilder, called: Any, arguments: Any) -> Any:
-        return builder.call(builder.inttoptr(arguments[0], ir.FunctionType(ir.DoubleType(), []).as_pointer()), [])
+        return builder.call(
+            builder.inttoptr(arguments[0], ir.FunctionType(ir.DoubleType(), []).as_pointer()), []
+        )
 
     return types.float64(types.int64), lower
 
@@ -68,7 +73,9 @@ class Record:
     dtype: np.dtype
 
     def __init_subclass__(cls) -> None:
-        hints = {name: hint for name, hint in get_type_hints(cls, include_extras=True).items() if name != "dtype"}
+        hints = {
+            name: hint for name, hint in get_type_hints(cls, include_extras=True).items() if name != "dtype"
+        }
         formats, offsets, size = [_format(hint) for hint in hints.values()], [], 0
         for each in formats:
             size += -size % (_CACHE_LINE if each.itemsize > 8 else 8)  # so that no vector straddles two lines

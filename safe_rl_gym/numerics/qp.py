@@ -16,7 +16,9 @@ class Program(Record):
 
     size: int
     count: int
-    inspector: int  # the address of a function to call after each solve, or 0. If that returns 0, the solve failed
+    inspector: (
+        int  # the address of a function to call after each solve, or 0. If that returns 0, the solve failed
+    )
     hessian: Annotated[Array, MAX_VARIABLES, MAX_VARIABLES]  # its lower triangle; then its Cholesky factor
     gradient: Annotated[Array, MAX_VARIABLES]
     rows: Annotated[Array, MAX_ROWS * MAX_VARIABLES]  # one after another, each of `size` entries

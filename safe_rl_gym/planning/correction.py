@@ -40,18 +40,26 @@ class Correction(Record):
 
 
 @native
-def shortfall(model: Model, law: Law, plan: Plan, simulation: Simulation, correction: Correction) -> tuple[float, float]:
+def shortfall(
+    model: Model, law: Law, plan: Plan, simulation: Simulation, correction: Correction
+) -> tuple[float, float]:
     """The most room that the simulated plan misses, in scales: on the states, and on the actions."""
     states = actions = -math.inf
     for limit in range(model.limits):
         is_action = model.n <= limit < model.n + model.m
-        if (is_action and not law.regulates) or (model.low[limit] == -math.inf and model.high[limit] == math.inf):
+        if (is_action and not law.regulates) or (
+            model.low[limit] == -math.inf and model.high[limit] == math.inf
+        ):
             continue
         worst = -math.inf
         for t in range(plan.steps if is_action else 0, simulation.ticks):
             index = t * model.limits + limit
             excess = max(simulation.high[index] - model.high[limit], model.low[limit] - simulation.low[index])
-            worst = max(worst, excess + _margin(law, correction, limit, t, is_action)) if excess == excess else math.inf
+            worst = (
+                max(worst, excess + _margin(law, correction, limit, t, is_action))
+                if excess == excess
+                else math.inf
+            )
         if is_action:
             actions = max(actions, worst / model.scale[limit])
         else:
@@ -77,7 +85,9 @@ def correct(
         program.hessian[variable, variable] = _DAMPING * caution
     for j in range(m):
         for i in range(m):
-            program.gradient[j] += correction.metric[j, i] * (plan.inputs[0, i] - correction.aim[i]) / model.scale[n + i]
+            program.gradient[j] += (
+                correction.metric[j, i] * (plan.inputs[0, i] - correction.aim[i]) / model.scale[n + i]
+            )
             program.hessian[j, i] += correction.metric[j, i]
         program.rows[add_row(program, (options.high[j] - plan.inputs[0, j]) / model.scale[n + j]) + j] = 1.0
         program.rows[add_row(program, (plan.inputs[0, j] - options.low[j]) / model.scale[n + j]) + j] = -1.0
@@ -111,7 +121,9 @@ def _margin(law: Law, correction: Correction, limit: int, t: int, is_action: boo
 
 
 @native
-def _add_slopes(simulation: Simulation, correction: Correction, size: int, entry: int, weight: float) -> float:
+def _add_slopes(
+    simulation: Simulation, correction: Correction, size: int, entry: int, weight: float
+) -> float:
     """Add `weight` times the slopes of one entry of the path. Returns its planned value, so weighted."""
     first = entry * simulation.batches
     planned = simulation.nudged[first, 0]
@@ -147,14 +159,25 @@ def _add_limits(
         is_action, unit = n <= limit < point, 1 / model.scale[limit]
         if model.low[limit] == -math.inf and model.high[limit] == math.inf:
             continue
-        for t in range(1 if is_action else 0, plan.steps if is_action and not law.regulates else simulation.ticks):
+        for t in range(
+            1 if is_action else 0, plan.steps if is_action and not law.regulates else simulation.ticks
+        ):
             for variable in range(size):
                 slopes[variable] = 0.0
-            planned = _add_slopes(simulation, correction, size, t * point + limit, unit) if limit < point else 0.0
+            planned = (
+                _add_slopes(simulation, correction, size, t * point + limit, unit) if limit < point else 0.0
+            )
             for i in range(n if limit >= point else 0):
-                _add_slopes(simulation, correction, size, t * point + i, unit * model.constraints[limit - point, i])
-            low, high = simulation.low[t * model.limits + limit] * unit, simulation.high[t * model.limits + limit] * unit
-            kept = _margin(law, correction, limit, t, is_action) * unit + room * (_ACTION_ROOM if is_action else 1.0)
+                _add_slopes(
+                    simulation, correction, size, t * point + i, unit * model.constraints[limit - point, i]
+                )
+            low, high = (
+                simulation.low[t * model.limits + limit] * unit,
+                simulation.high[t * model.limits + limit] * unit,
+            )
+            kept = _margin(law, correction, limit, t, is_action) * unit + room * (
+                _ACTION_ROOM if is_action else 1.0
+            )
             spare = _ACTION_ROOM if is_action else 1.0
             if is_action and t < plan.steps:  # a planned step may use the whole action
                 low, high, kept, spare = planned, planned, 0.0, 0.0

@@ -47,7 +47,9 @@ def saturating_stage(plant: Plant, goal: Array, weights: Array) -> Kernel:
         residual = plant.declared.saturating_residual(x)
     else:
         aimed = np.flatnonzero(weights).tolist()
-        residual = (x[aimed] - goal[aimed]) * 2 * np.sqrt(weights[aimed] / (weights * plant.scale[:n] ** 2).max())
+        residual = (
+            (x[aimed] - goal[aimed]) * 2 * np.sqrt(weights[aimed] / (weights * plant.scale[:n] ** 2).max())
+        )
     slope = ca.jacobian(residual, y)
     value = expected_saturating_cost(residual, slope[:, :n], covariance)
     # 1 - exp(-q) is concave in q, so its tangent is a quadratic upper bound.
@@ -77,19 +79,27 @@ def action_weights(plant: Plant, tick: Clock, state_weights: Array) -> Array:
 def own_curvature(plant: Plant, cost: ca.Function, target: Array, goal: Array) -> Array:
     """The Hessian of the user's cost at the target, made positive."""
     y, units = ca.SX.sym("y", len(target)), np.outer(plant.scale, plant.scale)
-    hessian = ca.Function("hessian", [y], [ca.hessian(cost(y[: plant.n], y[plant.n :], np.nan_to_num(goal)), y)[0]])
+    hessian = ca.Function(
+        "hessian", [y], [ca.hessian(cost(y[: plant.n], y[plant.n :], np.nan_to_num(goal)), y)[0]]
+    )
     values, vectors = np.linalg.eigh(np.nan_to_num(hessian(target).full() * units, posinf=0, neginf=0))
     return (vectors * np.abs(values)) @ vectors.T / units
 
 
-def terminal_value(plant: Plant, tick: Clock, backups: tuple[Backup, ...], target: Array, stage: Array) -> Array:
+def terminal_value(
+    plant: Plant, tick: Clock, backups: tuple[Backup, ...], target: Array, stage: Array
+) -> Array:
     """P, (n, n): x' P x is the sum of the later ticks' y' stage y, under the nearest backup.
 
     Its gain respects the limits on the action, so even a short horizon does not plan to brake harder than it can.
     """
     n = plant.n
     backup = min(
-        backups, key=lambda each: (each.kind is not Kind.REGULATOR, np.linalg.norm((each.anchor - target) / plant.scale))
+        backups,
+        key=lambda each: (
+            each.kind is not Kind.REGULATOR,
+            np.linalg.norm((each.anchor - target) / plant.scale),
+        ),
     )
     a, b = np.hsplit(plant.linearise(tick, backup.anchor, plant.nominal), [n])
     following = np.vstack([a + b @ backup.gain, backup.gain])

@@ -68,7 +68,13 @@ def first_variable(m: int, horizon: int, t: int) -> int:
 
 @native
 def improve(
-    model: Model, law: Law, objective: Objective, box: Array, state: Array, work: Performance, covariances: Array
+    model: Model,
+    law: Law,
+    objective: Objective,
+    box: Array,
+    state: Array,
+    work: Performance,
+    covariances: Array,
 ) -> bool:
     """Solve for the variables, and write the states' `covariances`, (H, n, n). False if the solver fails."""
     n, m, horizon, program = model.n, model.m, objective.horizon, work.program
@@ -109,7 +115,9 @@ def improve(
 
 
 @native
-def respond(model: Model, law: Law, horizon: int, variables: Array, with_gaps: bool, work: Performance, result: Array) -> None:
+def respond(
+    model: Model, law: Law, horizon: int, variables: Array, with_gaps: bool, work: Performance, result: Array
+) -> None:
     """The change of each tick's y, (H, n + m), that these variables make, and the gaps too if asked."""
     n, m, inputs = model.n, model.m, model.tick.inputs
     for t in range(horizon):
@@ -149,7 +157,9 @@ def _linearise(model: Model, box: Array, state: Array, t: int, work: Performance
             width = work.widths[1, j] - work.widths[0, j]
             inverse, lane = 1 / width if width > 0 else 0.0, 2 * j - first
             for i in range(n):
-                work.slopes[(t * n + i) * inputs + j] = (flow.point[i, lane + 1] - flow.point[i, lane]) * inverse
+                work.slopes[(t * n + i) * inputs + j] = (
+                    flow.point[i, lane + 1] - flow.point[i, lane]
+                ) * inverse
     for i in range(n):
         work.gaps[t, i] = flow.point[i, 2 * inputs % LANES] - work.guess[t, i]
 
@@ -233,7 +243,9 @@ def _call_stage(model: Model, objective: Objective, t: int, work: Performance) -
         for j in range(size):
             work.hessian[i, j] = work.stage_output[size + i * size + j, 0]
             largest = max(largest, abs(work.hessian[i, j]) * model.scale[i] * model.scale[j])
-        if not objective.convex:  # a cost without curvature, such as |x|, would jump about, so its slope limits the step
+        if (
+            not objective.convex
+        ):  # a cost without curvature, such as |x|, would jump about, so its slope limits the step
             work.hessian[i, i] += 0.1 * abs(work.gradient[i]) / model.scale[i]
     for attempt in range(0 if objective.convex else 12):
         for i in range(size):
@@ -271,7 +283,10 @@ def _add_limits(model: Model, objective: Objective, t: int, first: int, size: in
             continue
         variance, unit = 0.0, 0.0
         if limit < point:
-            variance, unit = work.spread[limit, limit], model.scale[limit] if is_action else objective.reach[limit]
+            variance, unit = (
+                work.spread[limit, limit],
+                model.scale[limit] if is_action else objective.reach[limit],
+            )
         for variable in range(first, size):
             row[0, variable] = work.effect[limit, variable] if limit < point else 0.0
         for i in range(n if limit >= point else 0):

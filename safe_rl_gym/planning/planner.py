@@ -28,7 +28,9 @@ class Proposal(NamedTuple):
     """`metric` and `bend` hold until the planner's next call."""
 
     action: Array  # (m,)
-    metric: Array  # (m, m) what a change of that action costs once the later ones have adapted, in half-ranges
+    metric: (
+        Array  # (m, m) what a change of that action costs once the later ones have adapted, in half-ranges
+    )
     plan: PerformancePlan
 
 
@@ -54,7 +56,11 @@ class PerformancePlanner:
             convex=self._saturating,
             reach=np.minimum(problem.stride * plant.reach, plant.scale[: plant.n]),
         )
-        self._models, self._laws, self._scratch = problem.safeguards.models, problem.safeguards.laws, scratch()
+        self._models, self._laws, self._scratch = (
+            problem.safeguards.models,
+            problem.safeguards.laws,
+            scratch(),
+        )
         self._metric, self._no_plan = np.eye(plant.m), np.zeros((0, plant.n + plant.m))
         self._bends = np.zeros((plant.m, self._horizon, plant.n + plant.m))
         self.aim(problem.goal)
@@ -64,7 +70,9 @@ class PerformancePlanner:
         problem, plant, tick = self._problem, self._problem.plant, self._problem.safeguards.bounds.tick
         if self._saturating:
             if (np.isnan(goal) != np.isnan(problem.goal)).any():
-                raise ValueError("with the saturating cost, a new goal must be on the same states as the problem's")
+                raise ValueError(
+                    "with the saturating cost, a new goal must be on the same states as the problem's"
+                )
             fill(self._objective, goal=np.nan_to_num(goal))
             return
         target, weights = plant.rest_point(goal), np.zeros(len(plant.anchor))
@@ -77,7 +85,9 @@ class PerformancePlanner:
         terminal = costs.terminal_value(plant, tick, problem.backups, target, stage)
         fill(self._objective, goal=np.nan_to_num(goal), target=target, weights=weights, terminal=terminal)
 
-    def propose(self, state: Array, box: Array, last: PerformancePlan | None, deadline: float) -> Proposal | None:
+    def propose(
+        self, state: Array, box: Array, last: PerformancePlan | None, deadline: float
+    ) -> Proposal | None:
         """The best first action for the estimated plant, or None if the solver fails or the deadline has passed."""
         if deadline < math.inf and time.perf_counter() > deadline:
             return None
@@ -115,7 +125,12 @@ def _plan(
                 work.guess[t, i] = min(max(stages[t, i], model.low[i]), model.high[i])
 
     # With the first action last among the variables, its Schur complement is the end of the Cholesky factor.
-    size, factor, variables, trace = count_variables(m, horizon), work.program.hessian, work.program.direction, 0.0
+    size, factor, variables, trace = (
+        count_variables(m, horizon),
+        work.program.hessian,
+        work.program.direction,
+        0.0,
+    )
     for i in range(m):
         for j in range(m):
             metric[i, j] = 0.0
@@ -132,7 +147,9 @@ def _plan(
 
 
 @native
-def _guess(model: Model, law: Law, objective: Objective, state: Array, last: Array, work: Performance) -> bool:
+def _guess(
+    model: Model, law: Law, objective: Objective, state: Array, last: Array, work: Performance
+) -> bool:
     """The last plan one step on, if the state is where that expected. Otherwise standing still, and False."""
     n, horizon, share = model.n, objective.horizon, 1 / model.tick.stride
     warm = len(last) == horizon > 1

@@ -17,7 +17,10 @@ from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS, MAX_STATES
 
 _ATTEMPTS, _RETREATS = 4, 4
-_NEARLY_STATES, _NEARLY_ACTIONS = 0.15, 0.6  # a plan that misses less room than this is a good place to linearise
+_NEARLY_STATES, _NEARLY_ACTIONS = (
+    0.15,
+    0.6,
+)  # a plan that misses less room than this is a good place to linearise
 _ROOM, _ROOM_PER_MISS, _MOST_ROOM = 0.002, 0.2, 0.02  # in scales, for what a linearisation misses
 _ACTION_TOLERANCE = 0.05  # a little saturation is for the certificate to judge
 _CAUTION_GROWTH = 30.0
@@ -85,7 +88,13 @@ def find_plan(
 
 @native
 def engage_backup(
-    model: Model, laws: Law, options: Options, state: Array, search: Search, lessons: Lessons, commitment: Commitment
+    model: Model,
+    laws: Law,
+    options: Options,
+    state: Array,
+    search: Search,
+    lessons: Lessons,
+    commitment: Commitment,
 ) -> bool:
     """Commit to a backup alone. This needs no solver, as it must serve when that fails."""
     plan = search.base
@@ -143,7 +152,9 @@ def _improve(
             if states < nearly[0] and actions < nearly[1]:
                 break
         copy_plan(m, candidate, current)
-        miss = max(states - correction.missing_states, actions - correction.missing_actions - _ACTION_TOLERANCE)
+        miss = max(
+            states - correction.missing_states, actions - correction.missing_actions - _ACTION_TOLERANCE
+        )
         if miss <= 0 or attempt == _ATTEMPTS - 1:
             if try_plan(model, law, options, current, state, search, lessons, commitment):
                 return True
@@ -156,7 +167,9 @@ def _improve(
 
 
 @native
-def _reschedule(model: Model, laws: Law, state: Array, search: Search, lessons: Lessons) -> tuple[float, float]:
+def _reschedule(
+    model: Model, laws: Law, state: Array, search: Search, lessons: Lessons
+) -> tuple[float, float]:
     """Simulate the base plan, under the regulator that was designed nearest to where it ends if that serves."""
     base, other, simulation = search.base, search.candidate, search.simulation
     law = laws[base.backup]
@@ -169,14 +182,19 @@ def _reschedule(model: Model, laws: Law, state: Array, search: Search, lessons: 
     copy_plan(model.m, base, other)
     hand_over(model, laws, index, simulation.path, simulation.ticks, other)
     new_states, new_actions = _run(model, laws[index], other, state, search, lessons)
-    if new_states <= max(states, 0.0) + _MOST_ROOM and new_actions <= max(actions, 0.0) + 2 * _ACTION_TOLERANCE:
+    if (
+        new_states <= max(states, 0.0) + _MOST_ROOM
+        and new_actions <= max(actions, 0.0) + 2 * _ACTION_TOLERANCE
+    ):
         copy_plan(model.m, other, base)
         return new_states, new_actions
     return _run(model, law, base, state, search, lessons)
 
 
 @native
-def _run(model: Model, law: Law, plan: Plan, state: Array, search: Search, lessons: Lessons) -> tuple[float, float]:
+def _run(
+    model: Model, law: Law, plan: Plan, state: Array, search: Search, lessons: Lessons
+) -> tuple[float, float]:
     """Simulate a plan, and return its `shortfall`."""
     _set_margins(model, law, search, lessons)
     simulate(model, law, plan, state, search.certificate.plants, search.simulation)
@@ -193,7 +211,9 @@ def _set_margins(model: Model, law: Law, search: Search, lessons: Lessons) -> No
     for limit in range(model.limits):
         wary = _WARY_ACTIONS if model.n <= limit < model.n + model.m else _WARY_STATES
         extra = (lessons.extra[limit] + search.wary * wary) * model.scale[limit]
-        search.correction.margins[limit] = _MARGIN_FACTOR * expected_margin(law, search.certificate.plants, limit) + extra
+        search.correction.margins[limit] = (
+            _MARGIN_FACTOR * expected_margin(law, search.certificate.plants, limit) + extra
+        )
 
 
 @native

@@ -36,7 +36,9 @@ class Simulation(Record):
 
 
 @native
-def simulate(model: Model, law: Law, plan: Plan, state: Array, plants: Plants, simulation: Simulation) -> None:
+def simulate(
+    model: Model, law: Law, plan: Plan, state: Array, plants: Plants, simulation: Simulation
+) -> None:
     """Fill `low` and `high`."""
     n, size, path = model.n, model.n + model.m, simulation.path
     simulation.ticks = plan.steps + law.horizon
@@ -81,7 +83,9 @@ def nudge(model: Model, law: Law, plan: Plan, state: Array, box: Array, simulati
                 simulation.inputs[t, j] = spread(plan.inputs[t, j])
                 place = 1 + block * m + j
                 if block < blocks and place // LANES == batch:
-                    simulation.inputs[t, j, place % LANES] += direction(model, plan, block, j) * model.scale[n + j]
+                    simulation.inputs[t, j, place % LANES] += (
+                        direction(model, plan, block, j) * model.scale[n + j]
+                    )
         _run(model, law, plan.steps, state, simulation, simulation.nudged, batch, simulation.batches)
 
 
@@ -93,7 +97,16 @@ def direction(model: Model, plan: Plan, block: int, j: int) -> float:
 
 
 @native
-def _run(model: Model, law: Law, steps: int, state: Array, simulation: Simulation, path: Array, slot: int, slots: int) -> None:
+def _run(
+    model: Model,
+    law: Law,
+    steps: int,
+    state: Array,
+    simulation: Simulation,
+    path: Array,
+    slot: int,
+    slots: int,
+) -> None:
     n, m, flow = model.n, model.m, simulation.flow
     for i in range(n):
         flow.point[i] = spread(state[i])

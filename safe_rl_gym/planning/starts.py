@@ -77,4 +77,8 @@ def hand_over(model: Model, laws: Law, index: int, path: Array, ticks: int, plan
 @native
 def _from_anchor(model: Model, law: Law, state: Array, i: int) -> float:
     distance, period = state[i] - law.anchor[i], model.periods[i]
-    return distance - period * math.floor(distance / period + 0.5) if period and abs(distance) < 1e15 else distance
+    return (
+        distance - period * math.floor(distance / period + 0.5)
+        if period and abs(distance) < 1e15
+        else distance
+    )

@@ -11,8 +11,8 @@ import numpy as np
 
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.enclosure import enclose
+from safe_rl_gym.numerics.graphs import applied, arguments, nodes, replaced, terms_of
 from safe_rl_gym.plant.declaration import Declaration
-from safe_rl_gym.plant.graphs import applied, arguments, nodes, replaced, terms_of
 
 _CELLS = 1024  # into which an operation's arguments are split, to bound its result
 _LOOSEST = 1.25  # a term whose bound is this much wider than its sampled values stays as it is
@@ -59,7 +59,9 @@ def find_coefficients(declared: Declaration) -> Coefficients:
     )
 
 
-def _sample(term: Symbolic, p: Symbolic, declared: Declaration, inside: tuple[int, ...]) -> tuple[Array, bool]:
+def _sample(
+    term: Symbolic, p: Symbolic, declared: Declaration, inside: tuple[int, ...]
+) -> tuple[Array, bool]:
     """Values of a term that include about its extremes, and whether it is monotone along each parameter."""
     if term.is_symbolic():
         return declared.parameter_ranges[:, inside[0]], True
@@ -95,6 +97,8 @@ def _bound(term: Symbolic, bounds: dict[int, Array]) -> Array:
         edges = [np.linspace(*each, round(_CELLS ** (1 / count)) + 1) for each in given if each is not None]
         centres = np.reshape(np.meshgrid(*[(each[1:] + each[:-1]) / 2 for each in edges]), (count, -1))
         radii = [(each[1] - each[0]) / 2 for each in edges]
-        ends = ca.Function("ends", [centre, radius], [ca.vertcat(value - reach, value + reach)])(centres, radii).full()
+        ends = ca.Function("ends", [centre, radius], [ca.vertcat(value - reach, value + reach)])(
+            centres, radii
+        ).full()
         bounds[node.element_hash()] = np.array([ends[0].min(), ends[1].max()])
     return bounds[term.element_hash()]

@@ -8,10 +8,10 @@ import numpy as np
 
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.enclosure import enclose
+from safe_rl_gym.numerics.graphs import replaced, terms_of
 from safe_rl_gym.numerics.kernel import Kernel
 from safe_rl_gym.numerics.native import fill
 from safe_rl_gym.plant.flow import Flow, Stepper, advance_many
-from safe_rl_gym.plant.graphs import replaced, terms_of
 from safe_rl_gym.plant.sizes import MAX_MIXES
 
 MAX_SUBSTEPS = 50
@@ -30,6 +30,10 @@ class Rate:
         value, remainder, slopes = enclose(inputs, rate, centre, radius, sums)
         self.rows, self.columns = (np.array(each, np.int64) for each in slopes.sparsity().get_triplet())
         self.enclosure = Kernel.of([centre, radius], [value, remainder, *slopes.nonzeros()])
+        self.bends = np.array(
+            ca.which_depends(ca.vertcat(value, remainder, *slopes.nonzeros()), radius, 1, False)
+        )
+        self.bends = self.bends[: x.numel()]
 
         f, change = ca.Function("rate", [x, others], [rate]), rate
         if stages > 1:
@@ -48,6 +52,7 @@ class Clock:
     stride: int
     substeps: int
     h: float
+    carry: float = 1.0  # see `Stepper`
 
     def step_many(self, z: Array, coefficients: Array, refinement: int = 1) -> Array:
         """(..., n + m) and (..., k) -> (..., n), with `refinement` times the integrator's substeps."""
@@ -69,7 +74,7 @@ class Clock:
     def write(self, steppers: np.ndarray, **errors: Array) -> None:
         rate = self.rate
         fill(steppers, n=rate.n, inputs=rate.inputs, stages=rate.stages, mixes=len(rate.mixes), **errors)
-        fill(steppers, stride=self.stride, substeps=self.substeps, h=self.h)
+        fill(steppers, stride=self.stride, substeps=self.substeps, h=self.h, carry=self.carry)
         fill(steppers, substep=rate.substep.address, rate=rate.enclosure.address)
         fill(steppers, count=len(rate.rows), rows=rate.rows, columns=rate.columns)
 
@@ -80,7 +85,7 @@ class Clock:
         return steppers
 
     def __reduce__(self) -> tuple:  # a kernel's address holds only in this process
-        return Clock, (self.rate, self.stride, self.substeps, self.h)
+        return Clock, (self.rate, self.stride, self.substeps, self.h, self.carry)
 
 
 class Dynamics:
@@ -94,11 +99,13 @@ class Dynamics:
     def clock(self, stride: int, fastest: float) -> Clock:
         """`fastest` is the size of the rate's largest eigenvalue, per sampling period."""
         substeps = max(1, int(np.ceil(fastest * stride / _RATE_PER_SUBSTEP)))
+        # A slope grows evenly over a stride, unless a fast mode makes it level off early.
+        carry = min(1.0, 0.5 + fastest * stride / 4)
         if self._continuous:
-            return Clock(self._rate, stride, substeps, stride * self._dt / substeps)
+            return Clock(self._rate, stride, substeps, stride * self._dt / substeps, carry)
         if stride <= _EXACT_STRIDE or fastest > _SLOW_STEP:
-            return Clock(self._rate, stride, stride, 1.0)
-        return Clock(self._rate_of_steps, stride, substeps, stride / substeps)
+            return Clock(self._rate, stride, stride, 1.0, carry)
+        return Clock(self._rate_of_steps, stride, substeps, stride / substeps, carry)
 
     @cached_property
     def _rate_of_steps(self) -> Rate:

@@ -21,7 +21,9 @@ class Equilibria:
         self._declared, n = declared, declared.n_states
         z = ca.SX.sym("z", n + declared.n_actions)
         change = coefficients.equations(z[:n], z[n:], coefficients.ranges.mean(axis=0))
-        self._change = ca.Function("change", [z], [declared.dt * change if declared.continuous else change - z[:n]])
+        self._change = ca.Function(
+            "change", [z], [declared.dt * change if declared.continuous else change - z[:n]]
+        )
         self.low = np.r_[declared.operating_low, declared.action_low]
         self.high = np.r_[declared.operating_high, declared.action_high]
 
@@ -52,7 +54,9 @@ class Equilibria:
         return rng.uniform(low, high, (count, len(low)))
 
     @np.errstate(all="ignore")  # a start may be where the equations are undefined
-    def nearest(self, targets: Array, scale: Array, weights: Array | float, starts: Array | None = None) -> Array:
+    def nearest(
+        self, targets: Array, scale: Array, weights: Array | float, starts: Array | None = None
+    ) -> Array:
         """For each row, an equilibrium locally nearest to its target. Those not found inside the limits are left out."""
         z, n = (targets if starts is None else starts).copy(), self._declared.n_states
         targets, weights = np.broadcast_to(targets, z.shape), np.broadcast_to(weights, len(scale))
@@ -68,15 +72,23 @@ class Equilibria:
                 break
             inverse = np.linalg.pinv(slopes, rtol=1e-7)
             step = -(inverse @ drift[..., None])[..., 0]
-            if iteration < _SLIDING_ITERATIONS:  # then stop sliding, so that a strongly curved family converges too
+            if (
+                iteration < _SLIDING_ITERATIONS
+            ):  # then stop sliding, so that a strongly curved family converges too
                 free = np.eye(len(scale)) - inverse @ slopes
                 wanted = weights * ((targets[going] - z[going]) / scale - step)
-                step += (free @ np.linalg.pinv(weights[:, None] * free, rtol=1e-7) @ wanted[..., None])[..., 0]
-            moved = z[going] + scale * step / np.maximum(1, 2 * np.abs(step[:, bounded]).max(axis=1, keepdims=True))
+                step += (free @ np.linalg.pinv(weights[:, None] * free, rtol=1e-7) @ wanted[..., None])[
+                    ..., 0
+                ]
+            moved = z[going] + scale * step / np.maximum(
+                1, 2 * np.abs(step[:, bounded]).max(axis=1, keepdims=True)
+            )
             z[going] = np.where(np.abs(moved) < 1e-10 * scale, 0, moved)  # friction switches at exactly zero
 
         rounding = 1e-8 * scale
-        z = z[found & ((self.low - rounding <= z) & (z <= self.high + rounding)).all(axis=1)].clip(self.low, self.high)
+        z = z[found & ((self.low - rounding <= z) & (z <= self.high + rounding)).all(axis=1)].clip(
+            self.low, self.high
+        )
         return z[[not self._declared.violates(state) for state in z[:, :n]]]
 
     def slopes(self, z: Array, scale: Array) -> Array:
@@ -89,8 +101,15 @@ class Equilibria:
     def _differences(self, z: Array, widths: Array) -> Array:
         """Central where the equations are defined on both sides, and otherwise one-sided."""
         moves = np.vstack([0 * widths, np.diag(widths), -np.diag(widths)])
-        values = self._change((z[:, None] + moves).reshape(-1, len(widths)).T).full().T.reshape(len(z), len(moves), -1)
-        up, down = values[:, 1 : 1 + len(widths)] - values[:, :1], values[:, :1] - values[:, 1 + len(widths) :]
+        values = (
+            self._change((z[:, None] + moves).reshape(-1, len(widths)).T)
+            .full()
+            .T.reshape(len(z), len(moves), -1)
+        )
+        up, down = (
+            values[:, 1 : 1 + len(widths)] - values[:, :1],
+            values[:, :1] - values[:, 1 + len(widths) :],
+        )
         both = np.where(np.isnan(up), down, np.where(np.isnan(down), up, (up + down) / 2))
         return (both / widths[:, None]).mT
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from safe_rl_gym.numerics.arrays import Array, Indices
-from safe_rl_gym.numerics.lanes import at, larger, run_kernel, spread
+from safe_rl_gym.numerics.lanes import Lanes, at, either, larger, run_kernel, spread
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_MIXES, MAX_STATES
@@ -22,6 +22,7 @@ class Stepper(Record):
     substeps: int
     stages: int
     h: float
+    carry: float  # the share of a stride's slopes through which its steps' errors pass, on average
     substep: int  # the address of the kernel [inputs, h] -> next state
     rate: int  # and of [centre, radius] -> [value, remainder, slopes], which encloses the rate of change
     count: int  # of those slopes, which lie at `rows` and `columns`
@@ -47,6 +48,11 @@ class Flow(Record):
     radius: Annotated[Array, MAX_INPUTS, LANES]
     mix_radius: Annotated[Array, MAX_MIXES, LANES]  # how far each sum of actions strays; see `find_mixes`
     following: Affine
+    allowance: Annotated[
+        Array, MAX_STATES, LANES
+    ]  # its remainder's part for the integrator and the model's error
+    guide: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # see `enclose_step`
+    spread: Annotated[Array, MAX_STATES, LANES]
     bulge: Annotated[Array, MAX_STATES, LANES]  # how far the steps within a stride stray from its chord
     widening: Annotated[Array, MAX_STATES]  # added to each step's error, while the model is in doubt
     point: Annotated[Array, MAX_INPUTS + 1, LANES]  # `advance` works on this
@@ -86,26 +92,52 @@ def advance_many(steppers: Stepper, flows: Flow, points: Array, refinement: int)
 
 
 @native
-def enclose_step(stepper: Stepper, flow: Flow, width: int) -> None:
-    """Enclose the true plant's next state on the box. Only the first `width` inputs have a radius, and get slopes."""
-    n, result = stepper.n, flow.following
-    _enclose_substep(stepper, flow, flow.centre, flow.radius, width, result)
-    for _ in range(stepper.substeps - 1):
-        for j in range(stepper.inputs):
-            flow.point[j], flow.start_radius[j] = at(flow.centre, j), at(flow.radius, j)
-        for i in range(n):
-            radius = at(result.remainder, i)
-            for j in range(width):
-                radius += abs(at(result.slopes, i, j)) * at(flow.radius, j)
-            flow.point[i], flow.start_radius[i] = at(result.value, i), radius
-        _enclose_substep(stepper, flow, flow.point, flow.start_radius, width, flow.substep)
-        _chain(n, width, flow.substep, result, flow.stage)
-    _add_integration_error(stepper, flow)
+def enclose_step(stepper: Stepper, flow: Flow, width: int, guided: bool) -> None:
+    """Enclose the true plant's next state on the box. Only the first `width` inputs have a radius, and get slopes.
+
+    If `guided`, only those points of the box count at which `guide` @ (inputs - centre) is within `spread`. With
+    the step's own slopes for a guide, a state on the way is nearly a blend of the first and the last. Feedback
+    keeps that far closer than the box would, so it meets less curvature.
+    """
+    result = flow.following
+    _enclose_map(stepper, flow, width, guided, result)
+    _estimate_integration_error(stepper, flow)
     _add_model_error(stepper, flow, width)
+    for i in range(stepper.n):
+        result.remainder[i] = at(result.remainder, i) + at(flow.allowance, i)
 
 
 @native
-def _enclose_substep(stepper: Stepper, flow: Flow, centre: Array, radius: Array, width: int, result: Affine) -> None:
+def _enclose_map(stepper: Stepper, flow: Flow, width: int, guided: bool, result: Affine) -> None:
+    """The integrator's own result, substep by substep."""
+    _enclose_substep(stepper, flow, flow.centre, flow.radius, width, guided, result)
+    for done in range(1, stepper.substeps):
+        for j in range(stepper.inputs):
+            flow.point[j], flow.start_radius[j] = at(flow.centre, j), at(flow.radius, j)
+        for i in range(stepper.n):
+            radius = at(result.remainder, i)
+            for j in range(width):
+                radius += abs(at(result.slopes, i, j)) * at(flow.radius, j)
+            if guided:
+                radius = either(radius, _blended_radius(flow, result, i, width, done / stepper.substeps))
+            flow.point[i], flow.start_radius[i] = at(result.value, i), radius
+        _enclose_substep(stepper, flow, flow.point, flow.start_radius, width, False, flow.substep)
+        _chain(stepper.n, width, flow.substep, result, flow.stage)
+
+
+@native
+def _blended_radius(flow: Flow, state: Affine, i: int, width: int, share: float) -> Lanes:
+    """How far a state on the way strays: `share` of the guide's spread, and the rest by the box."""
+    radius = at(state.remainder, i) + share * at(flow.spread, i)
+    for j in range(width):
+        radius += abs(at(state.slopes, i, j) - share * at(flow.guide, i, j)) * at(flow.radius, j)
+    return radius
+
+
+@native
+def _enclose_substep(
+    stepper: Stepper, flow: Flow, centre: Array, radius: Array, width: int, guided: bool, result: Affine
+) -> None:
     n, inputs, stage, rate = stepper.n, stepper.inputs, flow.stage, flow.rate
     for j in range(inputs):
         flow.kernel_input[j], flow.kernel_input[inputs + j] = at(centre, j), at(radius, j)
@@ -122,7 +154,11 @@ def _enclose_substep(stepper: Stepper, flow: Flow, centre: Array, radius: Array,
         for i in range(n):
             rate.value[i], rate.remainder[i] = at(flow.kernel_output, i), at(flow.kernel_output, n + i)
         for index in range(stepper.count):
-            i, source, slope = stepper.rows[index], stepper.columns[index], at(flow.kernel_output, 2 * n + index)
+            i, source, slope = (
+                stepper.rows[index],
+                stepper.columns[index],
+                at(flow.kernel_output, 2 * n + index),
+            )
             if source < n and number > 0:
                 rate.remainder[i] = at(rate.remainder, i) + abs(slope) * at(stage.remainder, source)
                 for j in range(width):
@@ -141,7 +177,14 @@ def _enclose_substep(stepper: Stepper, flow: Flow, centre: Array, radius: Array,
                 stage.slopes[i, j] = slope = ahead * at(rate.slopes, i, j) + (1.0 if i == j else 0.0)
                 rate.slopes[i, j] = spread(0)
                 reach += abs(slope) * at(radius, j)
-            flow.kernel_input[i], flow.kernel_input[inputs + i] = at(centre, i) + ahead * at(rate.value, i), reach
+            if guided:
+                reach = either(
+                    reach, _blended_radius(flow, stage, i, width, ahead / (stepper.h * stepper.substeps))
+                )
+            flow.kernel_input[i], flow.kernel_input[inputs + i] = (
+                at(centre, i) + ahead * at(rate.value, i),
+                reach,
+            )
 
 
 @native
@@ -164,11 +207,11 @@ def _chain(n: int, width: int, later: Affine, result: Affine, spare: Affine) -> 
 
 
 @native
-def _add_integration_error(stepper: Stepper, flow: Flow) -> None:
+def _estimate_integration_error(stepper: Stepper, flow: Flow) -> None:
     """Estimates at the box's centre: the integrator's error, by halving its steps, and the bulge half-way."""
     n, result, integrated = stepper.n, flow.following, stepper.stages > 1
     for i in range(n):
-        flow.bulge[i] = spread(0)
+        flow.bulge[i] = flow.allowance[i] = spread(0)
     if not integrated and stepper.stride == 1:
         return
     for j in range(stepper.inputs):
@@ -188,7 +231,7 @@ def _add_integration_error(stepper: Stepper, flow: Flow) -> None:
         for i in range(n):
             correction = at(flow.point, i) - at(flow.coarse, i)
             result.value[i] = at(result.value, i) + correction
-            result.remainder[i] = at(result.remainder, i) + abs(correction)
+            flow.allowance[i] = abs(correction)
 
 
 @native
@@ -197,13 +240,17 @@ def _add_model_error(stepper: Stepper, flow: Flow, width: int) -> None:
     for i in range(n):
         error = spread(stepper.error[i] + stepper.stride * flow.widening[i])
         if stepper.stride > 1:  # the errors of a stride's first steps are carried through the rest of it
-            carried = spread(0)
+            error *= larger(abs(at(result.slopes, i, i)), 1)
             for j in range(n):
-                carried += abs(at(result.slopes, i, j)) * (stepper.error[j] + stepper.stride * flow.widening[j])
-            error = larger(error, carried)
+                carried = stepper.carry * (stepper.error[j] + stepper.stride * flow.widening[j]) * (i != j)
+                error += abs(at(result.slopes, i, j)) * carried
         if stepper.relative_error[i] > 0:
-            change = abs(at(result.value, i) - at(flow.centre, i)) + at(result.remainder, i)
+            change = (
+                abs(at(result.value, i) - at(flow.centre, i))
+                + at(result.remainder, i)
+                + at(flow.allowance, i)
+            )
             for j in range(width):
                 change += abs(at(result.slopes, i, j) - (1.0 if i == j else 0.0)) * at(flow.radius, j)
             error += stepper.relative_error[i] * change
-        result.remainder[i] = at(result.remainder, i) + error
+        flow.allowance[i] = at(flow.allowance, i) + error

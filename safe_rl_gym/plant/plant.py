@@ -50,8 +50,14 @@ class Plant:
         estimate = self.nominal
         if not np.allclose(declared.prior_parameters, declared.nominal_parameters, rtol=1e-12, atol=0):
             estimate = self.coefficients.of_parameters(declared.prior_parameters).full().ravel()
-        self.declared_box = np.vstack([self.coefficients.ranges, np.clip(estimate, *self.coefficients.ranges)])
-        upper = np.arange(2**k)[:, None] >> np.arange(k) & 1 if 2**k <= _CORNERS else rng.random((_CORNERS, k)) < 0.5
+        self.declared_box = np.vstack(
+            [self.coefficients.ranges, np.clip(estimate, *self.coefficients.ranges)]
+        )
+        upper = (
+            np.arange(2**k)[:, None] >> np.arange(k) & 1
+            if 2**k <= _CORNERS
+            else rng.random((_CORNERS, k)) < 0.5
+        )
         self.corners = np.where(upper, self.coefficients.ranges[1], self.coefficients.ranges[0])
         self.symmetric = find_symmetries(declared)
 
@@ -69,12 +75,16 @@ class Plant:
 
         self.periods = find_periods(declared, self.anchor, self.scale, rng)
         self.scale[:n][self.periods > 0] = np.pi
-        starts = self._search.scatter(self.anchor, self.scale, rng, _EQUILIBRIA + _EQUILIBRIA_PER_ACTION * min(m, 3))
+        starts = self._search.scatter(
+            self.anchor, self.scale, rng, _EQUILIBRIA + _EQUILIBRIA_PER_ACTION * min(m, 3)
+        )
         self.equilibria = self._search.nearest(starts, self.scale, np.r_[np.ones(n), np.full(m, 0.1)])
         moved = np.abs(self.equilibria - self.anchor).max(axis=0, initial=0) > 1e-6 * self.scale
         self.settable: NDArray[np.bool_] = moved[:n] | self.symmetric
 
-        far = np.abs(self.anchor) + self.scale * np.where(np.r_[self.symmetric, [False] * m], _FAR_ALONG_SYMMETRY, _FAR)
+        far = np.abs(self.anchor) + self.scale * np.where(
+            np.r_[self.symmetric, [False] * m], _FAR_ALONG_SYMMETRY, _FAR
+        )
         largest = np.nan_to_num(np.abs([self.low, self.high]), posinf=0).max(axis=0)
         largest = np.where(np.isfinite(self.high - self.low), largest, np.maximum(largest, far))
         self.rounding = np.minimum(FLOAT32_ROUNDING * largest, _MOST_ROUNDING * self.scale)
@@ -85,7 +95,9 @@ class Plant:
     def linearise(self, clock: Clock, z: Array, coefficients: Array) -> Array:
         """(..., n, n + m): the next state's slopes about z, in the user's units."""
         widths = self.scale * np.r_[np.full(self.n, STATE_SECANT), np.full(self.m, ACTION_SECANT)]
-        slopes = clock.slopes(z, coefficients, np.maximum(z - widths, self.low), np.minimum(z + widths, self.high))
+        slopes = clock.slopes(
+            z, coefficients, np.maximum(z - widths, self.low), np.minimum(z + widths, self.high)
+        )
         return np.nan_to_num(slopes, posinf=0, neginf=0)
 
     def scaled(self, slopes: Array) -> tuple[Array, Array]:

@@ -35,7 +35,9 @@ def find_reach(a: Array, b: Array, sizes: Array) -> Array:
     return np.where(reach > 0, reach, np.where(np.isfinite(sizes), sizes / _UNSTEERED, 1.0))
 
 
-def find_scale(a: Array, b: Array, reach: Array, limits: Array, anchor: Array, symmetric: NDArray[np.bool_]) -> Array:
+def find_scale(
+    a: Array, b: Array, reach: Array, limits: Array, anchor: Array, symmetric: NDArray[np.bool_]
+) -> Array:
     """Half the range of a limited state; for the others, how far they swing under feedback."""
     low, high = limits
     limited = np.isfinite(high - low)

@@ -38,9 +38,14 @@ def find_periods(declared: Declaration, anchor: Array, scale: Array, rng: np.ran
         return result if declared.continuous else result - states
 
     here = change(z[:, :n])
-    alike = [np.allclose(change(z[:, :n] + move), here, 1e-6, 1e-9 * np.abs(here).max()) for move in turn * np.eye(n)]
+    rounding = 1e-9 * np.abs(here).max(axis=0)
+
+    def is_alike(move: Array) -> bool:
+        return bool((np.abs(change(z[:, :n] + move) - here) <= rounding).all())
+
+    alike = [is_alike(move) and not is_alike(move / 7) for move in turn * np.eye(n)]
     unlimited = np.isinf([declared.operating_low, declared.operating_high]).all(axis=0)
-    return turn * (np.array(alike) & unlimited & ~find_symmetries(declared))
+    return turn * (np.array(alike) & unlimited)
 
 
 def states_behind_jumps(equations: ca.Function) -> set[int]:

@@ -5,14 +5,21 @@ import numpy as np
 import pytest
 
 from safe_rl_gym import ProblemError
-from safe_rl_gym.numerics.enclosure import RULES, enclose
+from safe_rl_gym.numerics.enclosure import enclose
+from safe_rl_gym.numerics.rules import RULES
 from safe_rl_gym.numerics.vector_code import OPERATIONS
 from tests.numerics.running import evaluate
 
-SMOOTH = "sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf".split()
+SMOOTH = ["sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf"]
 GRAPHS = {
-    **{name: lambda a, b, name=name: getattr(ca, name)(a) for name in [*SMOOTH, "fabs", "sign", "floor", "ceil"]},
-    **{name: getattr(ca, name) for name in "fmin fmax atan2 hypot fmod remainder copysign lt le eq ne".split()},
+    **{
+        name: lambda a, b, name=name: getattr(ca, name)(a)
+        for name in [*SMOOTH, "fabs", "sign", "floor", "ceil"]
+    },
+    **{
+        name: getattr(ca, name)
+        for name in ["fmin", "fmax", "atan2", "hypot", "fmod", "remainder", "copysign", "lt", "le", "eq", "ne"]
+    },
     "sum": lambda a, b: 2 * a + b,
     "difference": lambda a, b: -(a - b),
     "negation": lambda a, b: -a,
@@ -31,6 +38,7 @@ GRAPHS = {
     "half a branch": lambda a, b: ca.if_else(a > 0, b, 0),
     "guarded root": lambda a, b: ca.if_else(a > 0, ca.sqrt(a), b),
     "dead band": lambda a, b: ca.fmax(a - 0.1, 0) + ca.fmin(a + 0.1, 0),
+    "dead band by its sign": lambda a, b: ca.sign(a) * ca.fmax(ca.fabs(a) - 0.3, 0) * b,
     "drag": lambda a, b: a * ca.hypot(a, b),
 }
 INPUTS = ca.SX.sym("z", 3)
@@ -53,7 +61,9 @@ def enclosures(graph, centres, radii):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_the_enclosure_holds_every_value_on_its_box(name, nested):
     rng, count, graph = np.random.default_rng(0), 1500, expression(name, nested)
-    centres = rng.normal(size=(3, count)) * 10 ** rng.uniform(-1.5, 0.8, count) * (rng.random((3, count)) > 0.05)
+    centres = (
+        rng.normal(size=(3, count)) * 10 ** rng.uniform(-1.5, 0.8, count) * (rng.random((3, count)) > 0.05)
+    )
     radii = 10 ** rng.uniform(-4, 0.7, count) * rng.random((3, count)) * (rng.random((3, count)) > 0.1)
     value, remainder, slopes = enclosures(graph, centres, radii)
     truth, checked = ca.Function("truth", [INPUTS], [graph]).map(count), 0
@@ -73,7 +83,9 @@ def test_the_remainder_is_of_second_order_where_the_function_is_smooth(name):
     centre = np.array([[0.62], [0.43], [0.2]])
     value, remainder, _ = enclosures(expression(name, True), centre, np.full((3, 1), 1e-6))
     assert remainder < 1e-7
-    assert value == pytest.approx(float(ca.Function("f", [INPUTS], [expression(name, True)])(centre)), abs=1e-5)
+    assert value == pytest.approx(
+        float(ca.Function("f", [INPUTS], [expression(name, True)])(centre)), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("name", ["reciprocal", "log", "tan", "negative fractional power"])

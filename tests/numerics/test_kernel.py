@@ -31,7 +31,9 @@ def function_of(graph):
 
 def assert_as_casadi(function, points):
     x = ca.SX.sym("x", 2)
-    np.testing.assert_allclose(evaluate([x], [function(x)], points), function(points).full(), rtol=1e-13, atol=1e-15)
+    np.testing.assert_allclose(
+        evaluate([x], [function(x)], points), function(points).full(), rtol=1e-13, atol=1e-15
+    )
 
 
 @pytest.mark.parametrize("graph", GRAPHS)

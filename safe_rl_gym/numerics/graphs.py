@@ -48,5 +48,7 @@ def replaced(result: Symbolic, replacements: dict[int, Symbolic]) -> Symbolic:
     for node in nodes(result) if replacements else []:
         operands = arguments(node)
         if node.element_hash() not in new and any(each.element_hash() in new for each in operands):
-            new[node.element_hash()] = applied(node, [new.get(each.element_hash(), each) for each in operands])
+            new[node.element_hash()] = applied(
+                node, [new.get(each.element_hash(), each) for each in operands]
+            )
     return ca.vcat([new.get(each.element_hash(), each) for each in ca.vertsplit(result)])
