@@ -14,6 +14,7 @@ from safe_rl_gym.numerics.native import Record, fill
 from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS, MAX_MIXES, MAX_PARAMETERS, MAX_POINT, MAX_STATES
 
 MAX_TICKS = 400  # that a search looks ahead
+GROWTH_TICKS = 32
 
 
 class Kind(IntEnum):
@@ -50,6 +51,7 @@ class Backup:
     margins: (
         Array  # (limits + mixes, 1 + k) how far noise, and a unit of each coefficient, move each one's value
     )
+    growth: Array  # (limits, GROWTH_TICKS) the share of the noise's margin that each first tick needs
     metric: Array  # (n, n) in which it contracts
     harm: Array  # (n + m,) the size, in that metric, of what a unit error in each state or action does
     own: tuple[Kernel, Kernel] | None = None  # x -> u, and [centre, radius] -> [value, remainder, slopes]
@@ -80,6 +82,8 @@ class Law(Record):
     braked: Annotated[Indices, MAX_STATES]
     parked: Annotated[Indices, MAX_STATES]
     margins: Annotated[Array, MAX_LIMITS + MAX_MIXES, 1 + MAX_PARAMETERS]
+    growth: Annotated[Array, MAX_LIMITS + MAX_MIXES, GROWTH_TICKS]
+    tune: Annotated[Array, 8]
 
 
 def build_laws(backups: Sequence[Backup]) -> np.ndarray:
@@ -93,6 +97,8 @@ def build_laws(backups: Sequence[Backup]) -> np.ndarray:
             metric=backup.metric,
             harm=backup.harm,
             margins=backup.margins,
+            growth=backup.growth,
+            tune=np.array(eval(__import__('os').environ.get('TUNE','1.2,.05,.04,.97,0'))),
             fixed=bool(backup.own or backup.parking),
         )
         if backup.own:

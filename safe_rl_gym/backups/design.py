@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_discrete_lyapunov
 
-from safe_rl_gym.backups.backup import MAX_TICKS, Backup, Kind
+from safe_rl_gym.backups.backup import GROWTH_TICKS, MAX_TICKS, Backup, Kind
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.model import Bounds
 from safe_rl_gym.plant.plant import ACTION_SECANT, STATE_SECANT
@@ -68,18 +68,19 @@ class Linearised:
         return (self.rows[:, :n] + self.rows[:, n:] @ gain) @ powers[:ticks]
 
     def noise(self, gain: Array, responses: Array) -> Array:
-        """(limits,) how far noise and error can move each limit's value."""
+        """(ticks, limits) how far noise and error can move each limit's value, within so many ticks."""
         plant, n = self.plant, self.plant.n
         misread = np.abs(gain) @ (self.bounds.reading / plant.scale[:n])
         pushed = misread + self.bounds.disturbance / plant.scale[n:]
-        summed = np.abs(responses @ self.b).sum(axis=0) @ pushed + np.abs(responses).sum(axis=0) @ self.error
+        summed = np.cumsum(np.abs(responses @ self.b) @ pushed + np.abs(responses) @ self.error, axis=0)
         return summed + np.abs(self.rows) @ np.r_[self.bounds.reading / plant.scale[:n], misread]
 
     def backup(self, kind: Kind, family: int, gain: Array, horizon: float) -> Backup:
         """From a gain in scales."""
         plant, n, scale = self.plant, self.plant.n, self.plant.scale
         ticks = int(min(horizon, MAX_TICKS))
-        responses = self.responses(gain, 2 * ticks)
+        responses = self.responses(gain, max(2 * ticks, GROWTH_TICKS))
+        noise = self.noise(gain, responses)
         widths = np.diag(np.diff(plant.coefficients.ranges, axis=0)[0] / 2)
         ends = [self.bounds.tick.step_many(self.anchor, plant.nominal + side * widths) for side in (1, -1)]
         by_coefficient = (ends[0] - ends[1]).T / (2 * scale[:n, None] * widths.diagonal())
@@ -100,7 +101,8 @@ class Linearised:
             anchor=self.anchor,
             follow=scale[n:, None] * ((holding - gain @ rests) @ setpoint) / scale[:n],
             horizon=ticks,
-            margins=np.column_stack([self.noise(gain, responses), lasting]) * self.units[:, None],
+            margins=np.column_stack([noise[-1], lasting]) * self.units[:, None],
+            growth=(noise[:GROWTH_TICKS] / np.maximum(noise[-1], 1e-300)).T,
             metric=metric / np.outer(scale[:n], scale[:n]),
             harm=np.sqrt(np.r_[np.diag(metric), np.diag(self.b.T @ metric @ self.b)]) / scale,
         )

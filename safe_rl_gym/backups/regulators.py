@@ -113,7 +113,7 @@ def _travel_time(home: Linearised, gain: Array, horizon: float) -> float:
     responses = home.responses(gain, 2 * int(min(horizon, 500)))
     a, b, drift = home.corners
     offsets = np.linalg.solve(np.eye(n) - a - b @ gain, drift[..., None])[..., 0] @ responses[0].T
-    noise = home.noise(gain, responses)
+    noise = home.noise(gain, responses)[-1]
     lost = noise + _OFFSET_SHARE * np.ptp(offsets, axis=0) / 2
 
     values = home.rows @ (home.anchor / plant.scale)

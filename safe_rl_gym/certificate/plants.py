@@ -14,6 +14,9 @@ from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.sizes import MAX_PARAMETERS
 
 LOW, HIGH, ESTIMATE = 0, 1, 2  # the rows of a box of coefficients
+# One that is learned also has the ranges that it started from, and a slab for each coefficient i:
+# it is within the radius of the centre + the sum over j < i of box[SHEAR + j, i] * coefficient j.
+OUTER_LOW, OUTER_HIGH, SLAB_CENTRE, SLAB_RADIUS, SHEAR = range(3, 8)
 LANE_SPLITS = LANES.bit_length() - 1
 MAX_SPLITS = LANE_SPLITS + 3
 
@@ -26,6 +29,7 @@ class Plants(Record):
     splits: Annotated[Indices, MAX_PARAMETERS]  # how often each range was halved
     indices: Annotated[Indices, MAX_PARAMETERS]
     radius: Annotated[Array, MAX_PARAMETERS]
+    values: Annotated[Array, 2**MAX_SPLITS]
     centres: Annotated[Array, 2**MAX_SPLITS // LANES, MAX_PARAMETERS, LANES]
 
 
@@ -48,4 +52,28 @@ def lay_out(model: Model, box: Array, plants: Plants, probing: bool) -> None:
             part = (lane >> used) % parts
             share = part / (parts - 1) if probed else (part + 0.5) / parts
             plants.centres[lane // LANES, i, lane % LANES] = box[LOW, i] + share * width
+        if probed and len(box) > SHEAR:
+            _probe_slab(box, plants, i, used)
         used += plants.splits[i]
+
+
+@native
+def _probe_slab(box: Array, plants: Plants, i: int, used: int) -> None:
+    """Probe a coefficient's slab in place of its range, if that is thinner and its corners are sensible plants.
+
+    Both hold the plant, so either choice is sound.
+    """
+    radius, parts, lanes = box[SLAB_RADIUS, i], 2 ** plants.splits[i], plants.batches * LANES
+    for j in range(i):
+        radius += abs(box[SHEAR + j, i]) * plants.radius[j]
+    low, high = box[OUTER_LOW, i], box[OUTER_HIGH, i]
+    low, high = low - min(abs(low), high - low) / 4, high + min(abs(high), high - low) / 4
+    usable = 2 * radius < box[HIGH, i] - box[LOW, i]
+    for lane in range(lanes if usable else 0):
+        value = box[SLAB_CENTRE, i] + radius * (2 * ((lane >> used) % parts) / (parts - 1) - 1)
+        for j in range(i):
+            value += box[SHEAR + j, i] * plants.centres[lane // LANES, j, lane % LANES]
+        plants.values[lane] = value
+        usable &= low <= value <= high
+    for lane in range(lanes if usable else 0):
+        plants.centres[lane // LANES, i, lane % LANES] = plants.values[lane]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
+from safe_rl_gym.certificate.plants import HIGH, LOW, SLAB_RADIUS
 from safe_rl_gym.errors import ModelMismatchWarning
 from safe_rl_gym.learning.diagnosis import advise, fit_freely
 from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL
@@ -156,12 +156,13 @@ class Learner:
             elif found & NARROWED and _apart(track.measured.box, track.watched.box):
                 # Gaussian noise has misled it, as it may by chance. The exact states can only undo that.
                 track.measured.box[LOW : HIGH + 1] = self._declared[LOW : HIGH + 1]
+                track.measured.box[SLAB_RADIUS] = np.inf
         changed, track.current = found & NARROWED or not track.current, True
         if changed and self._settings.update == "step":
             self._adopt(track)
 
     def _adopt(self, track: Track) -> None:
-        track.learned = (track.measured or track.watched).box[: ESTIMATE + 1].copy()
+        track.learned = (track.measured or track.watched).box.copy()
 
     def _follow_wrong_plant(self, track: Track, found: int) -> None:
         track.widening = _WIDENING_FADE * track.widening

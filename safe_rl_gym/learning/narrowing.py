@@ -12,7 +12,8 @@ error, whose kernel is the equations' own: the product of their slopes on the co
 import math
 from typing import Annotated
 
-from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
+from safe_rl_gym.certificate.guesses import choose_splits
+from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LANE_SPLITS, LOW, OUTER_HIGH, OUTER_LOW, SHEAR, SLAB_CENTRE, SLAB_RADIUS, Plants, lay_out
 from safe_rl_gym.certificate.prediction import Prediction, allow_for_noise, predict
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import at, larger, largest, spread
@@ -23,7 +24,6 @@ from safe_rl_gym.plant.flow import enclose_step
 from safe_rl_gym.plant.model import Model, excess_of_reading
 from safe_rl_gym.plant.sizes import MAX_PARAMETERS, MAX_STATES
 
-OUTER_LOW, OUTER_HIGH, BOX_ROWS = 3, 4, 5  # a box also has the ranges that it started from
 LOGGED, SEEN, FITTED = range(
     3
 )  # the counts: of rows in the log, that ever entered it, and that at the last fit
@@ -33,6 +33,7 @@ MISS, UNUSUAL, TOUCHING, BEYOND, NARROWED = 1, 2, 4, 8, 16  # what `take_in` fin
 # These choose which estimate is made, and when. The bound on its error holds for any choice.
 _WORTH_LOGGING, _WORTH_LOGGING_NOISY = 0.25, 0.002  # the share of a variance that a row must remove
 _REFIT_GROWTH, _REFITS, _WORTH_REPEATING = 1.08, 5, 0.85
+_WORTH_SPLITTING = 0.2  # the remainder's share of the rows' bounds
 _BOUND_WEIGHT = 4.0  # against Gaussian noise of the same size, as a bounded error does not average out
 _WILD = 6.0  # standard deviations
 
@@ -40,7 +41,11 @@ _WILD = 6.0  # standard deviations
 class Narrowing(Record):
     miss: Annotated[Array, MAX_STATES]  # by how much the last transition missed the estimated plant's
     prediction: Prediction
-    box: Annotated[Array, BOX_ROWS, MAX_PARAMETERS]
+    box: Annotated[Array, OUTER_HIGH + 1, MAX_PARAMETERS]
+    whole: Annotated[Array, OUTER_HIGH + 1, MAX_PARAMETERS]  # the box that `cells` divides
+    hull: Annotated[Array, OUTER_HIGH + 1, MAX_PARAMETERS]
+    cells: Plants
+    curvature: float  # the remainder's mean share of the bounds below
     # For each state of each row in turn, with s = (coefficients - centre) / radius:
     # residual = slopes @ s, give or take the bound.
     slopes: Annotated[Array, MAX_LOG * MAX_STATES * MAX_PARAMETERS]
@@ -48,6 +53,9 @@ class Narrowing(Record):
     bounds: Annotated[Array, MAX_LOG * MAX_STATES]
     information: Annotated[Array, MAX_PARAMETERS, MAX_PARAMETERS]
     covariance: Annotated[Array, MAX_PARAMETERS, MAX_PARAMETERS]
+    shear: Annotated[Array, MAX_PARAMETERS, MAX_PARAMETERS]
+    slabs: Annotated[Array, 2, MAX_PARAMETERS]  # the least and the most of shear @ coefficients
+    direction: Annotated[Array, MAX_PARAMETERS]
     projection: Annotated[Array, MAX_PARAMETERS]
     prior: Annotated[Array, 2, MAX_PARAMETERS]  # its centre and radius, in s
 
@@ -75,7 +83,7 @@ def take_in(
     noisy = False
     for i in range(n):
         noisy |= noise[i] > 0
-    for part in range(BOX_ROWS):
+    for part in range(OUTER_HIGH + 1):
         for i in range(k):
             work.box[part, i] = box[part, i]
     slot = counts[SEEN] % (len(log) - 1)
@@ -91,13 +99,27 @@ def take_in(
         _swap(log, slot)
         logged = min(counts[LOGGED] + 1, len(log) - 1)
         if not noisy or counts[SEEN] + 1 >= _REFIT_GROWTH * counts[FITTED]:
-            if not _fit(model, log, logged, noise, noisy, beta, work):
+            floor = OUTER_LOW if noisy else LOW  # so that one unlucky fit is not kept for ever
+            if not _fit(model, log, logged, noise, floor, beta, work):
                 _swap(log, slot)
                 return found | MISS
             counts[FITTED] = counts[SEEN] + 1
             for i in range(k):
                 for j in range(k):
                     covariance[i, j] = work.covariance[i, j]
+            _choose_shear(k, work)
+            if noisy and work.curvature > _WORTH_SPLITTING:
+                _fit_in_cells(model, log, logged, noise, beta, work)
+            elif k > 1:
+                _widen_slabs(model, log, logged, noise, floor, beta, work)
+            for i in range(k):
+                low, high = work.slabs[LOW, i], work.slabs[HIGH, i]
+                box[SLAB_CENTRE, i], box[SLAB_RADIUS, i] = (
+                    ((high + low) / 2, (high - low) / 2) if low <= high else (0.0, math.inf)
+                )
+                for j in range(i):
+                    box[SHEAR + j, i] = -work.shear[i, j]
+            found |= NARROWED
         counts[LOGGED], counts[SEEN] = logged, counts[SEEN] + 1
     for i in range(k):
         work.box[ESTIMATE, i] = min(max(work.box[ESTIMATE, i], work.box[LOW, i]), work.box[HIGH, i])
@@ -144,6 +166,7 @@ def _linearise(model: Model, log: Array, first: int, count: int, work: Narrowing
     """Enclose these rows of the log on `work.box`, a row in each lane."""
     n, m, k, flow = model.n, model.m, model.k, work.prediction.flow
     allow_for_noise(model, flow)
+    work.curvature = 0.0
     for i in range(k):
         flow.centre[n + m + i] = spread((work.box[HIGH, i] + work.box[LOW, i]) / 2)
         flow.radius[n + m + i] = spread((work.box[HIGH, i] - work.box[LOW, i]) / 2)
@@ -160,6 +183,9 @@ def _linearise(model: Model, log: Array, first: int, count: int, work: Narrowing
                     bound += abs(flow.following.slopes[i, j, lane]) * flow.radius[j, lane]
                 residual = row[n + m + i] - flow.following.value[i, lane]
                 defined = abs(residual) + bound < math.inf
+                if defined and bound > 0:
+                    curvature = flow.following.remainder[i, lane] - flow.allowance[i, lane]
+                    work.curvature += curvature / bound / (count * n)
                 for j in range(k):
                     slope = flow.following.slopes[i, n + m + j, lane] * flow.radius[n + m + j, lane]
                     work.slopes[index * k + j] = slope if defined else 0.0
@@ -225,26 +251,44 @@ def _restrict(work: Narrowing, i: int, low: float, high: float, floor: int, ceil
 
 
 @native
-def _fit(
-    model: Model, log: Array, count: int, noise: Array, noisy: bool, beta: float, work: Narrowing
-) -> bool:
-    """A narrower box leaves a smaller remainder, so fit again while that pays. False if the box is empty.
-
-    Under Gaussian noise each fit starts from the outer ranges, so that one unlucky fit is not kept for ever.
-    """
-    n, k, box = model.n, model.k, work.box
-    floor, ceiling = (OUTER_LOW, OUTER_HIGH) if noisy else (LOW, HIGH)
-    for _ in range(_REFITS):
-        _linearise(model, log, 0, count, work)
+def _fit_in_cells(model: Model, log: Array, count: int, noise: Array, beta: float, work: Narrowing) -> None:
+    """A box can be too wide for its own remainder. Fit each part of it alone, and keep what any part leaves."""
+    k, box, whole, hull = model.k, work.box, work.whole, work.hull
+    for i in range(k):
+        for part in (LOW, HIGH, ESTIMATE):
+            whole[part, i] = box[part, i]
+        hull[LOW, i], hull[HIGH, i] = math.inf, -math.inf
+    choose_splits(model, whole, work.cells, LANE_SPLITS)
+    lay_out(model, whole, work.cells, False)
+    for lane in range(LANES):
         for i in range(k):
-            centre, radius = (box[HIGH, i] + box[LOW, i]) / 2, (box[HIGH, i] - box[LOW, i]) / 2 + 1e-300
-            work.prior[0, i] = ((box[ceiling, i] + box[floor, i]) / 2 - centre) / radius
-            work.prior[1, i] = max((box[ceiling, i] - box[floor, i]) / 2 / radius, 1.0)
-        if not _invert(n, k, count, noise, work):
+            centre, radius = work.cells.centres[0, i, lane], work.cells.radius[i]
+            box[LOW, i], box[HIGH, i] = centre - radius, centre + radius
+        if _fit(model, log, count, noise, LOW, beta, work):
+            _widen_slabs(model, log, count, noise, LOW, beta, work)
+            for i in range(k):
+                hull[LOW, i], hull[HIGH, i] = min(hull[LOW, i], box[LOW, i]), max(hull[HIGH, i], box[HIGH, i])
+    for i in range(k):
+        kept = hull if hull[LOW, i] <= hull[HIGH, i] else whole
+        box[LOW, i], box[HIGH, i] = max(kept[LOW, i], whole[LOW, i]), min(kept[HIGH, i], whole[HIGH, i])
+        box[ESTIMATE, i] = whole[ESTIMATE, i]
+
+
+@native
+def _fit(model: Model, log: Array, count: int, noise: Array, floor: int, beta: float, work: Narrowing) -> bool:
+    """Fit within the box's rows `floor` and the next. False if nothing is left of them.
+
+    A narrower box leaves a smaller remainder, so fit again while that pays.
+    """
+    n, k, box, ceiling = model.n, model.k, work.box, floor + 1
+    for _ in range(_REFITS):
+        if not _regress(model, log, count, noise, floor, work):
             return True
         shrinkage = 1.0
         for i in range(k):
-            estimate, error = _estimate(n, k, i, count, noise, beta, work)
+            for j in range(k):
+                work.direction[j] = 1.0 if i == j else 0.0
+            estimate, error = _estimate(n, k, count, noise, beta, work)
             centre, radius = (box[HIGH, i] + box[LOW, i]) / 2, (box[HIGH, i] - box[LOW, i]) / 2
             if abs(estimate) + error < math.inf:
                 box[ESTIMATE, i] = centre + radius * estimate
@@ -261,8 +305,46 @@ def _fit(
 
 
 @native
-def _invert(n: int, k: int, count: int, noise: Array, work: Narrowing) -> bool:
-    """The least-squares covariance of s."""
+def _choose_shear(k: int, work: Narrowing) -> None:
+    """Data often fix a sum of coefficients far better than any one. Regress each on those before it."""
+    solvable = factorise(work.covariance, k)
+    for i in range(k):
+        for j in range(k):
+            work.direction[j] = 1.0 if i == j else 0.0
+        if solvable:
+            divide_transposed(work.covariance, k, work.direction)
+        for j in range(k):
+            work.shear[i, j] = work.direction[j] / work.direction[i]
+        work.slabs[LOW, i], work.slabs[HIGH, i] = math.inf, -math.inf
+
+
+@native
+def _widen_slabs(
+    model: Model, log: Array, count: int, noise: Array, floor: int, beta: float, work: Narrowing
+) -> None:
+    """Until each holds every value of shear[i] @ coefficients that the log leaves possible in the box."""
+    k, box = model.k, work.box
+    solvable = _regress(model, log, count, noise, floor, work)
+    for i in range(k):
+        middle = reach = 0.0
+        for j in range(k):
+            work.direction[j] = work.shear[i, j] * (box[HIGH, j] - box[LOW, j]) / 2
+            middle += work.shear[i, j] * (box[HIGH, j] + box[LOW, j]) / 2
+            reach += abs(work.direction[j])
+        estimate, error = _estimate(model.n, k, count, noise, beta, work) if solvable else (0.0, reach)
+        work.slabs[LOW, i] = min(work.slabs[LOW, i], middle + max(-reach, estimate - error))
+        work.slabs[HIGH, i] = max(work.slabs[HIGH, i], middle + min(reach, estimate + error))
+
+
+@native
+def _regress(model: Model, log: Array, count: int, noise: Array, floor: int, work: Narrowing) -> bool:
+    """Linearise the log on the box, and find the least-squares covariance of s."""
+    n, k, box = model.n, model.k, work.box
+    _linearise(model, log, 0, count, work)
+    for i in range(k):
+        centre, radius = (box[HIGH, i] + box[LOW, i]) / 2, (box[HIGH, i] - box[LOW, i]) / 2 + 1e-300
+        work.prior[0, i] = ((box[floor + 1, i] + box[floor, i]) / 2 - centre) / radius
+        work.prior[1, i] = max((box[floor + 1, i] - box[floor, i]) / 2 / radius, 1.0)
     for i in range(k):
         for j in range(i + 1):
             work.information[i, j] = 1 / work.prior[1, i] ** 2 if i == j else 0.0
@@ -282,17 +364,17 @@ def _invert(n: int, k: int, count: int, noise: Array, work: Narrowing) -> bool:
 
 
 @native
-def _estimate(
-    n: int, k: int, i: int, count: int, noise: Array, beta: float, work: Narrowing
-) -> tuple[float, float]:
-    """One entry of s, and the most by which that is off. What the weights leave of s is bounded by the prior."""
+def _estimate(n: int, k: int, count: int, noise: Array, beta: float, work: Narrowing) -> tuple[float, float]:
+    """direction @ s, and the most by which that is off. What the weights leave of s is bounded by the prior."""
     estimate = error = variance = 0.0
     for j in range(k):
-        work.information[0, j] = 1.0 if i == j else 0.0
+        work.information[0, j], work.information[1, j] = work.direction[j], 0.0
+        for i in range(k):
+            work.information[1, j] += work.direction[i] * work.covariance[i, j]
     for index in range(count * n):
         gain = 0.0
         for j in range(k):
-            gain += work.covariance[i, j] * work.slopes[index * k + j]
+            gain += work.information[1, j] * work.slopes[index * k + j]
         gain *= _weight(noise[index % n], work.bounds[index])
         estimate += gain * work.residuals[index]
         error += abs(gain) * work.bounds[index]

@@ -20,7 +20,7 @@ def scratch() -> np.ndarray:
 class ParameterSet:
     """A box of coefficients, and the transitions that narrow it; see `narrowing`. Its memory never grows."""
 
-    box: Array  # (5, k) lows, highs and estimates, then the lows and highs that it started from
+    box: Array  # (7 + k, k) in the rows that `certificate.plants` names
     covariance: Array  # (k, k) of the estimate, which tells what is worth logging
     log: Array  # rows [state, action, next state, a further bound on its error]
     counts: Indices
@@ -32,7 +32,9 @@ class ParameterSet:
         rows = MAX_LOG if noise.any() else _ROWS + _ROWS_PER_COEFFICIENT * box.shape[1]
         covariance = np.diag((box[1] - box[0]) ** 2 / 4)
         log = np.zeros((rows + 1, 3 * len(noise) + m))
-        return cls(np.concatenate([box[:3], box[:2]]), covariance, log, np.zeros(3, np.int64), noise.copy())
+        slabs = np.zeros((2 + box.shape[1], box.shape[1]))
+        slabs[1] = np.inf
+        return cls(np.concatenate([box[:3], box[:2], slabs]), covariance, log, np.zeros(3, np.int64), noise.copy())
 
     def take_in(
         self, models: np.ndarray, row: Array, beta: float, insist: bool = False, keep: bool = True

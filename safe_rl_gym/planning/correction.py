@@ -10,7 +10,7 @@ half-ranges of the action, then the room that the states miss, that the actions 
 import math
 from typing import Annotated
 
-from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.backups.backup import GROWTH_TICKS, Law
 from safe_rl_gym.certificate.plan import Options, Plan, as_sent, copy_plan
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, native
@@ -32,6 +32,7 @@ class Correction(Record):
     aim: Annotated[Array, MAX_ACTIONS]
     metric: Annotated[Array, MAX_ACTIONS, MAX_ACTIONS]
     margins: Annotated[Array, MAX_LIMITS]  # what the certificate's sets are expected to need
+    extra: Annotated[Array, MAX_LIMITS]  # and what is kept beyond that
     missing_states: float  # the room that the last step expects to miss, in scales
     missing_actions: float
     slopes: Annotated[Array, MAX_VARIABLES]
@@ -52,7 +53,7 @@ def shortfall(
         ):
             continue
         worst = -math.inf
-        for t in range(plan.steps if is_action else 0, simulation.ticks):
+        for t in range(1 if is_action else 0, simulation.ticks):
             index = t * model.limits + limit
             excess = max(simulation.high[index] - model.high[limit], model.low[limit] - simulation.low[index])
             worst = (
@@ -116,8 +117,9 @@ def correct(
 
 @native
 def _margin(law: Law, correction: Correction, limit: int, t: int, is_action: bool) -> float:
-    """A state's set takes part of the settling time to grow to its full size."""
-    return correction.margins[limit] * (1.0 if is_action else min(1.0, 4 * (t + 1) / law.horizon))
+    """A set takes some ticks to grow to its full size. A tick's action is taken on the set before it."""
+    ticks = t - is_action
+    return correction.margins[limit] * (law.growth[limit, ticks] if ticks < GROWTH_TICKS else 1.0) + correction.extra[limit]
 
 
 @native
@@ -179,7 +181,7 @@ def _add_limits(
                 _ACTION_ROOM if is_action else 1.0
             )
             spare = _ACTION_ROOM if is_action else 1.0
-            if is_action and t < plan.steps:  # a planned step may use the whole action
+            if is_action and not law.regulates:  # with no feedback to keep, a step may use the whole action
                 low, high, kept, spare = planned, planned, 0.0, 0.0
             movable = _SPARE * spare
             for variable in range(size):

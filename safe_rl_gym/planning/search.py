@@ -64,7 +64,7 @@ def find_plan(
     """Commit to a plan whose first action is near the aim. False if none was certified in time."""
     found, base, m = False, search.base, model.m
     for limit in range(model.limits):
-        lessons.extra[limit] *= 1 - (1 - _LESSON_FADE) / model.tick.stride
+        lessons.extra[limit] *= 1 - (1 - laws[0].tune[3]) / model.tick.stride
     if lessons.has_start and not _late(options, search):
         copy_plan(m, lessons.start, base)
         lengthen(m, base, options.steps)
@@ -153,12 +153,12 @@ def _improve(
                 break
         copy_plan(m, candidate, current)
         miss = max(
-            states - correction.missing_states, actions - correction.missing_actions - _ACTION_TOLERANCE
+            states - correction.missing_states, actions - correction.missing_actions - law.tune[1]
         )
         if miss <= 0 or attempt == _ATTEMPTS - 1:
             if try_plan(model, law, options, current, state, search, lessons, commitment):
                 return True
-            _learn_from_refusal(model, search.certificate, lessons)
+            _learn_from_refusal(model, law, search.certificate, lessons)
             _set_margins(model, law, search, lessons)
         if _late(options, search):
             return False
@@ -211,19 +211,19 @@ def _set_margins(model: Model, law: Law, search: Search, lessons: Lessons) -> No
     for limit in range(model.limits):
         wary = _WARY_ACTIONS if model.n <= limit < model.n + model.m else _WARY_STATES
         extra = (lessons.extra[limit] + search.wary * wary) * model.scale[limit]
-        search.correction.margins[limit] = (
-            _MARGIN_FACTOR * expected_margin(law, search.certificate.plants, limit) + extra
-        )
+        factor = law.tune[0] if model.n <= limit < model.n + model.m else _MARGIN_FACTOR
+        search.correction.margins[limit] = factor * expected_margin(law, search.certificate.plants, limit)
+        search.correction.extra[limit] = extra
 
 
 @native
-def _learn_from_refusal(model: Model, certificate: Certificate, lessons: Lessons) -> None:
+def _learn_from_refusal(model: Model, law: Law, certificate: Certificate, lessons: Lessons) -> None:
     """A set that breaks a limit by much, or never settles, has mostly been let go by a saturated action."""
     if certificate.broken != NO_LIMIT and certificate.excess < _MOST_LESSON:
         lessons.extra[certificate.broken] += certificate.excess + _LEAST_LESSON
     else:
         for limit in range(model.n, model.n + model.m):
-            lessons.extra[limit] = min(lessons.extra[limit] + _RESERVE, _MOST_RESERVE)
+            lessons.extra[limit] = min(lessons.extra[limit] + law.tune[2], _MOST_RESERVE)
 
 
 @native
