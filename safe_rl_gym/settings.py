@@ -25,7 +25,7 @@ class Settings:
         deadline: Seconds after which a step stops optimising and falls back. None sets no deadline.
     """
 
-    safety_horizon: int = 4
+    safety_horizon: int = 6
     fixed_horizon: bool = False
     performance_horizon: int = 10
     beta: float = 3.0
