@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from safe_rl_gym.agents.safe_mpc import SafeMPC
     from safe_rl_gym.agents.stand_still import StandStill
     from safe_rl_gym.decision import Decision, Status
-    from safe_rl_gym.errors import FileFormatError, ModelMismatchWarning, ProblemError
+    from safe_rl_gym.errors import FileFormatError, ModelMismatchWarning, ProblemError, StuckWarning
     from safe_rl_gym.filter import SafetyFilter
     from safe_rl_gym.problem import Problem
 
@@ -26,6 +26,7 @@ __all__ = [
     "SafetyFilter",
     "StandStill",
     "Status",
+    "StuckWarning",
     "envs",
 ]
 
@@ -41,6 +42,7 @@ _MODULES = {
     "SafetyFilter": "filter",
     "StandStill": "agents.stand_still",
     "Status": "decision",
+    "StuckWarning": "errors",
 }
 
 

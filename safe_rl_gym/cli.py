@@ -225,7 +225,7 @@ def evaluate(folders: tuple[Path, ...], out: Path | None, **options: Any) -> Non
     "--out", type=FOLDER, default="runs", show_default=True, metavar="DIR", help="Where the picture goes."
 )
 def check(task: str, out: Path) -> None:
-    """Report and draw what is derived from a task's problem.
+    """Report and draw what is derived from a task's problem, and play an episode.
 
     \b
     Examples:

@@ -1,22 +1,30 @@
 """What the agents and the filter share: one learner, and one guard that reads it."""
 
+import hashlib
 import math
 import time
+import warnings
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import DTypeLike
 
+from safe_rl_gym.blockage import Blockage
 from safe_rl_gym.decision import Decision, PerformancePlan, SafetyPlan, Status
+from safe_rl_gym.errors import StuckWarning
 from safe_rl_gym.guard import CERTIFIED, UNCERTIFIED, Plans
 from safe_rl_gym.learning.learner import Learner, Track
+from safe_rl_gym.motion import Motion
 from safe_rl_gym.numerics.arrays import Array, as_vector
 from safe_rl_gym.problem import Problem
+from safe_rl_gym.report import describe, parameter_ranges
 from safe_rl_gym.settings import Settings
 
 _STATUSES = tuple(Status)
+_EPISODES_TO_LEARN = 3  # that an agent which learns only between episodes may take to get going
 
 
 class Memory(NamedTuple):
@@ -24,26 +32,74 @@ class Memory(NamedTuple):
 
     plans: np.ndarray  # one `Plans`, which the guard changes in place
     performance: PerformancePlan | None = None
+    signature: bytes = b""  # of the core that made them, once they are handed to a caller
 
     @classmethod
     def empty(cls) -> "Memory":
         return cls(Plans.new())
 
     def copy(self) -> "Memory":
-        return Memory(self.plans.view(np.uint8).copy().view(Plans.dtype), self.performance)
+        return Memory(self.plans.view(np.uint8).copy().view(Plans.dtype), self.performance, self.signature)
 
 
 class Core:
-    def __init__(
-        self, problem: Problem, settings: Settings, dtype: DTypeLike, tracks: list[Track] | None = None
-    ) -> None:
+    def __init__(self, problem: Problem, settings: Settings, dtype: DTypeLike) -> None:
         self.problem, self.settings, safeguards = problem, settings, problem.safeguards
         self.guard = safeguards.guard(settings, dtype)
         self.learner = Learner(safeguards.bounds, safeguards.models, settings)
-        self.learner.tracks = tracks or self.learner.tracks
+        self._motions: dict[Track, Motion] = {}
+        self._stuck: dict[Track, tuple[str, Blockage]] = {}
+        self._causes: dict[Track, str] = {}  # found when first asked for, as that takes many certificates
+        self._warned, self._episodes = False, 0
 
     def __reduce__(self) -> tuple[Any, ...]:  # the native records hold addresses
-        return Core, (self.problem, self.settings, self.guard.dtype, self.learner.tracks)
+        own = {name: value for name, value in vars(self).items() if name.startswith("_")}
+        state = self.learner.tracks, self.learner.samples, own
+        return Core, (self.problem, self.settings, self.guard.dtype), state
+
+    def __setstate__(self, state: tuple[list[Track], int, dict[str, Any]]) -> None:
+        self.learner.tracks, self.learner.samples, own = state
+        vars(self).update(own)
+
+    @cached_property
+    def signature(self) -> bytes:
+        """Equal for two cores if the plans of one mean the same to the other. Native code could not tell."""
+        plant, bounds, declared = self.problem.plant, self.problem.safeguards.bounds, self.problem.declared
+        parts = [
+            plant.low,
+            plant.high,
+            declared.constraint_rows,
+            declared.constraint_bounds,
+            plant.declared_box,
+        ]
+        parts += [bounds.reading, bounds.disturbance, bounds.tick_error]
+        parts += [
+            part for backup in self.problem.backups for part in (backup.gain, backup.anchor, backup.metric)
+        ]
+        text = repr((self.settings, self.guard.dtype, self.problem.stride, [part.tolist() for part in parts]))
+        return hashlib.sha256(text.encode()).digest()
+
+    @property
+    def advice(self) -> str | None:
+        return self.learner.advice or next(map(self._why_stuck, self._stuck), None)
+
+    @property
+    def parameter_ranges(self) -> dict[str, tuple[float, float]]:
+        return parameter_ranges(self.problem.plant, self.learner.remaining)
+
+    def report(self, goal: Array) -> str:
+        learner, declared = self.learner, self.problem.declared
+        lines = [f"Steps learned from: {learner.samples:,}"]
+        if any(track.watch.withdrawn for track in learner.tracks):
+            lines.append("The promise is withdrawn, so the present ranges are only a fit.")
+        elif learner.samples and not declared.one_plant:
+            lines.append(
+                "The present ranges are the latest episode's. Each reset starts from the declared ones."
+            )
+        if advice := self.advice:
+            lines.append(f"Advice: {advice}")
+        derived = describe(self.problem.safeguards, goal, learner.remaining, self.settings.beta)
+        return "\n".join([derived, "", *lines])
 
     def deadline(self) -> float:
         """When a step that starts now must stop optimising."""
@@ -71,8 +127,29 @@ class Core:
         sent = action.astype(self.guard.dtype)
         return Decision(state, sent, _STATUSES[code], intervened, watch.mismatch, safety, performance)
 
+    def follow(
+        self, track: Track, decision: Decision, wanted: Array | None, goal: Array | None = None
+    ) -> None:
+        """Count a step of something that wants to move, and warn if it is stuck. `wanted` is kept."""
+        motion = self._motions.get(track)
+        if motion is None or motion.goal is not goal:
+            plant, stride = self.problem.plant, self.problem.stride
+            motion = self._motions[track] = Motion(plant, stride, goal, decision.state, decision, decision)
+        if motion.count(decision, wanted):
+            self._judge(track, motion)
+
+    def stop_following(self, track: Track, crashed: bool = False) -> None:
+        """Judge the episode that has ended."""
+        motion = self._motions.pop(track, None)
+        if motion is not None and motion.can_be_judged(crashed):
+            self._episodes += 1
+            learning = self.settings.update == "episode" and self._episodes < _EPISODES_TO_LEARN
+            if motion.off_plan or not (learning and self.problem.plant.k):
+                self._judge(track, motion)
+
     def end_episodes(self) -> None:
         for track in self.learner.tracks:
+            self.stop_following(track)
             self.learner.end_episode(track)
             track.promised = None
 
@@ -84,6 +161,39 @@ class Core:
         if key not in info:
             raise ValueError(f"the problem learns from info[{key!r}], but info has only {list(info)}")
         return as_vector(info[key], len(following), f"info[{key!r}]")
+
+    def _judge(self, track: Track, motion: Motion) -> None:
+        # A withdrawn promise has its own warning and advice.
+        finding = None if track.watch.withdrawn else motion.finding()
+        motion.restart()
+        self._causes.pop(track, None)
+        self._stuck.pop(track, None)
+        if finding is None:
+            return
+        never_safe = motion.first.status is motion.last.status is Status.UNCERTIFIED
+        step = motion.first if never_safe else motion.last
+        box = self.learner.trusted(track, motion.last.state if track.arrival is None else track.arrival)
+        if motion.goal is None and motion.moved and not never_safe and self._could_leave(step, box):
+            return
+        certified = step.status is Status.CERTIFIED
+        blockage = Blockage(self.problem.safeguards, self.settings, box, step.state, motion.wanted, certified)
+        self._stuck[track] = finding, blockage
+        if not self._warned:
+            self._warned = True
+            warnings.warn(self._why_stuck(track), StuckWarning, stacklevel=4)
+
+    def _could_leave(self, step: Decision, box: Array) -> bool:
+        """Whether some action gets a new plan. If so, a policy that has moved is only leaning on a wall."""
+        action = step.action.astype(float)
+        return self.guard.decide(Plans.new(), box, step.state, action, None, self.deadline())[0] == CERTIFIED
+
+    def _why_stuck(self, track: Track) -> str:
+        if track not in self._causes:
+            finding, blockage = self._stuck[track]
+            tracks = self.learner.tracks
+            which = f"Environment {tracks.index(track)}: " * (len(tracks) > 1)
+            self._causes[track] = f"{which}{finding}: {blockage.explain()}."
+        return self._causes[track]
 
 
 def action_dtype(env: gym.Env | None) -> DTypeLike:

@@ -22,6 +22,7 @@ from safe_rl_gym.guard import UNCERTIFIED, Guard, Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.model import Bounds
 from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.refusal import explain_refusal
 from safe_rl_gym.settings import Settings
 
 _WEIGHTS_TRIED = 8
@@ -95,7 +96,7 @@ def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
         backup = parking_backup(Linearised(parked, plant.anchor), stop, found[0], 0)
         if backup and (safeguards := Safeguards(parked, (backup,))).certifies(rests).any():
             return safeguards
-    raise ProblemError(obstacle or "no backup")
+    raise ProblemError(explain_refusal(places[0], obstacle, derive))
 
 
 def _places(plant: Plant, rng: np.random.Generator) -> list[Linearised]:

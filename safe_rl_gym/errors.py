@@ -11,3 +11,7 @@ class FileFormatError(ValueError):
 
 class ModelMismatchWarning(UserWarning):
     """The plant behaves like none of the declared plants, so no safety is claimed."""
+
+
+class StuckWarning(UserWarning):
+    """An agent or a filter keeps the plant safe, or tries to, but does not let it move. `advice` says why."""

@@ -58,13 +58,8 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         **settings: Any,
     ) -> None:
         checked = make_settings(preset, settings)
-        for name in _PLANNER_SETTINGS:
-            if settings.get(name) is not None:
-                warnings.warn(
-                    f"{name} has no effect on a SafetyFilter, which plans for no task: it is a setting of SafeMPC",
-                    stacklevel=2,
-                )
-        self.penalty: float = _checked_penalty(penalty)
+        warn_of_planner_settings(settings)
+        self.penalty: float = checked_penalty(penalty)
         self.problem = resolve_problem(env, problem)
         gym.utils.RecordConstructorArgs.__init__(
             self, problem=problem, penalty=penalty, preset=preset, **settings
@@ -87,8 +82,20 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     @property
     def advice(self) -> str | None:
-        """What to change in the declaration, while the promise is withdrawn."""
-        return self.core.learner.advice
+        """What to change, while the promise is withdrawn or the filter lets nothing through."""
+        return self.core.advice
+
+    @property
+    def parameter_ranges(self) -> dict[str, tuple[float, float]]:
+        """The (low, high) that remains possible for each uncertain parameter, as of the latest episode.
+
+        One that acts only through a term with others keeps its declared range; `report` shows the term's.
+        """
+        return self.core.parameter_ranges
+
+    def report(self) -> str:
+        """The problem's report, with what has been learned."""
+        return self.core.report(self.problem.goal)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -119,6 +126,9 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         learn = self.learning and not terminated  # the watch still sees a step that may hold a crash
         target = core.target(following, info) if learn else following
         core.learner.observe(track, np.concatenate((state, applied)), following, target, learn)
+        core.follow(track, decision, wanted.copy())
+        if terminated or truncated:
+            core.stop_following(track, crashed=terminated)
 
         info = info | {
             "proposed_action": proposed,
@@ -145,7 +155,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         """Wrap `env` with the model of a saved filter or agent. `settings` override the saved ones."""
         saved = agent_file.Saved.read(path)
         with agent_file.reading(saved.path):
-            penalty = _checked_penalty(saved.header.get("penalty", DEFAULT_PENALTY))
+            penalty = checked_penalty(saved.header.get("penalty", DEFAULT_PENALTY))
         penalty = settings.pop("penalty", penalty)
         core = saved.restore(resolve_problem(env, problem), env, settings).core
         used = {
@@ -178,7 +188,16 @@ def _between(low: float, value: float, high: float) -> bool:
     return low <= value <= high
 
 
-def _checked_penalty(penalty: Any) -> float:
-    if not (isinstance(penalty, Real) and 0 <= float(penalty) < math.inf):
+def warn_of_planner_settings(settings: dict[str, Any]) -> None:
+    for name in _PLANNER_SETTINGS:
+        if settings.get(name) is not None:
+            warnings.warn(
+                f"{name} has no effect on a SafetyFilter, which plans for no task: it is a setting of SafeMPC",
+                stacklevel=3,
+            )
+
+
+def checked_penalty(penalty: Any) -> float:
+    if isinstance(penalty, bool) or not (isinstance(penalty, Real) and 0 <= float(penalty) < math.inf):
         raise ValueError(f"penalty must be a finite number from 0 up, got {penalty!r}")
     return float(penalty)

@@ -9,29 +9,31 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.optimize import linprog
 
-from safe_rl_gym.control.decision import Decision, SafetyPlan
+from safe_rl_gym.decision import Decision
 from safe_rl_gym.files import write_atomically
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.problem import Problem
-from safe_rl_gym.safe_set.backup import Backup
 
 _ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+_CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
+_CELLS, _REFINEMENTS = 8, 3  # along each side of a slice, and how often those on the boundary are halved
+_VIEW = 3  # scales on either side of the goal
+_SLICES = "for the declared ranges, with the other states at rest"
 _SAFE, _SAFETY, _PERFORMANCE, _LIMIT = "#4c78a8", "#7b3294", "#1b9e77", "#d62728"
 
 
 def plot_problem(problem: Problem, path: str | os.PathLike[str]) -> None:
-    """Draw the limits, the goal and each safe set's shadow on pairs of states. The suffix picks the format."""
+    """Draw the limits, the goal and slices of the safe set through pairs of states. The suffix picks the format."""
     figure, panels = _panels(problem)
     for axes, pair in panels:
         _draw_problem(axes, problem, pair)
-    _finish(figure, "Safe sets, projected onto pairs of states", path)
+    _finish(figure, f"The safe set, {_SLICES}", path)
 
 
 def plot_decision(problem: Problem, decision: Decision, path: str | os.PathLike[str]) -> None:
-    """Draw a decision's safety sets and performance trajectory (two standard deviations) over the safe sets."""
+    """Draw a decision's tube as boxes, and its performance trajectory (two standard deviations), over the safe set."""
     figure, panels = _panels(problem)
     safety, performance = decision.safety, decision.performance
     for axes, pair in panels:
@@ -51,12 +53,13 @@ def plot_decision(problem: Problem, decision: Decision, path: str | os.PathLike[
                 axes,
                 decision.state[pair],
                 safety.centres[:, pair],
-                _outlines(problem, safety, pair),
+                [_CORNERS * extents[pair] for extents in safety.extents],
                 _SAFETY,
                 "safety trajectory",
             )
         axes.plot(*decision.state[pair], "ko", markersize=5, label="state")
-    _finish(figure, f"One decision: {decision.status}", path)
+        axes.autoscale()  # a plan may leave the part that was sliced
+    _finish(figure, f"One decision: {decision.status}. The safe set is {_SLICES}", path)
 
 
 def _panels(problem: Problem) -> tuple[Figure, list[tuple[Axes, list[int]]]]:
@@ -70,12 +73,12 @@ def _panels(problem: Problem) -> tuple[Figure, list[tuple[Axes, list[int]]]]:
 
 def _draw_problem(axes: Axes, problem: Problem, pair: list[int]) -> None:
     declared = problem.declared
-    span = np.minimum(np.ptp(problem.operating_range, axis=0) / 2, problem.plant.scale[: problem.n_states])[
-        pair
-    ]
-    for backup in problem.backups:
-        outline = _safe_outline(backup, pair, span)
-        axes.fill(*outline.T, facecolor=f"{_SAFE}33", edgecolor=_SAFE, label="safe set")
+    # Along a symmetry without limits the set is endless, so show the part near the goal.
+    near = (problem.plant.anchor + np.outer([-_VIEW, _VIEW], problem.plant.scale))[:, pair]
+    view = np.clip(problem.operating_range[:, pair], near[0], near[1])
+    xs, ys, safe = _safe_slice(problem, pair, view)
+    axes.contourf(xs, ys, safe, levels=[0.5, 1.5], colors=[f"{_SAFE}33"])
+    axes.fill([], [], facecolor=f"{_SAFE}33", label="safe set")
     sides: list[tuple[Any, Any, Any, int]] = [
         (axes.axvline, axes.set_xlim, axes.set_xlabel, pair[0]),
         (axes.axhline, axes.set_ylim, axes.set_ylabel, pair[1]),
@@ -85,9 +88,7 @@ def _draw_problem(axes: Axes, problem: Problem, pair: list[int]) -> None:
             line(limit, color=_LIMIT, label="limit")
         if not np.isnan(problem.goal[index]):
             line(problem.goal[index], color="k", linestyle=":", label="goal")
-        # Along a symmetry without limits the set is endless, so show the part near the goal.
-        near = problem.plant.anchor[index] + 6 * problem.plant.scale[index] * np.array([-1, 1])
-        low, high = np.clip(problem.operating_range[:, index], *near)
+        low, high = view[:, pair.index(index)]
         set_view(low - 0.08 * (high - low), high + 0.08 * (high - low))
         name_axis(declared.state_names[index], parse_math=False)
     for row, bound in zip(declared.constraint_rows, declared.constraint_bounds, strict=True):
@@ -101,33 +102,37 @@ def _draw_problem(axes: Axes, problem: Problem, pair: list[int]) -> None:
             )
 
 
-def _safe_outline(backup: Backup, pair: list[int], span: Array) -> Array:
-    """The set's shadow, found by pushing each edge of a polygon outwards until none moves."""
-    rows = np.hstack([backup.state_rows, backup.setpoint_rows])
+def _safe_slice(problem: Problem, pair: list[int], view: Array) -> tuple[Array, Array, np.ndarray]:
+    """A grid over two states, and where on it a way back is certified with the others at rest.
 
-    def furthest(direction: Array) -> Array:
-        cost = np.zeros(rows.shape[1])
-        np.add.at(cost, pair, -direction / span)
-        return linprog(cost, rows, backup.bounds, bounds=(None, None)).x[pair] / span
+    Only the cells on the boundary are refined, so an island smaller than a first cell can be missed.
+    """
+    size, rest = _CELLS * 2**_REFINEMENTS + 1, problem.plant.anchor[: problem.n_states]
+    xs, ys = np.linspace(view[0], view[1], size).T
+    safe = np.zeros((size, size), bool)
 
-    def refined(start: Array, end: Array) -> list[Array]:
-        outwards = np.array([end[1] - start[1], start[0] - end[0]])
-        point = furthest(outwards)
-        if outwards @ (point - start) <= 0.003 * np.linalg.norm(outwards):
-            return [start]
-        return refined(start, point) + refined(point, end)
+    def ask(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        states = np.tile(rest, (len(rows), 1))
+        states[:, pair[1]], states[:, pair[0]] = ys[rows], xs[columns]
+        return problem.safeguards.certifies(states)
 
-    right, left = furthest(np.array([1.0, 0])), furthest(np.array([-1.0, 0]))
-    return np.array(refined(right, left) + refined(left, right)) * span
-
-
-def _outlines(problem: Problem, plan: SafetyPlan, pair: list[int]) -> list[Array]:
-    outlines = []
-    for shape, extents in zip(plan.shapes, plan.extents, strict=True):
-        is_ellipsoid = shape.shape[0] == problem.n_states and np.allclose(np.diag(shape), extents**2, atol=0)
-        corners = np.sign(_DIRECTIONS / extents[pair] @ shape[:, pair].T) @ shape[:, pair]
-        outlines.append(_ellipse(shape, pair) if is_ellipsoid else corners)
-    return outlines
+    step = 2**_REFINEMENTS
+    rows, columns = np.mgrid[:size:step, :size:step].reshape(2, -1)
+    safe[rows, columns] = ask(rows, columns)
+    while step > 1:
+        rows, columns = np.mgrid[: size : step // 2, : size : step // 2].reshape(2, -1)
+        new = (rows % step > 0) | (columns % step > 0)
+        rows, columns = rows[new], columns[new]
+        around = [
+            (rows // step * step, -(-rows // step) * step),
+            (columns // step * step, -(-columns // step) * step),
+        ]
+        votes = np.array([safe[row, column] for row, column in itertools.product(*around)])
+        unsure = votes.any(axis=0) & ~votes.all(axis=0)
+        safe[rows, columns] = votes[0]
+        safe[rows[unsure], columns[unsure]] = ask(rows[unsure], columns[unsure])
+        step //= 2
+    return xs, ys, safe
 
 
 def _ellipse(matrix: Array, pair: list[int]) -> Array:

@@ -132,7 +132,6 @@ def full_ahead(observation):
 
 
 def belief(agent_or_filter):
-    """What has been learned, as the predictions at a few fixed points."""
-    problem = agent_or_filter.problem
-    points = problem.plant.anchor - np.outer([0.02, 0.1], problem.plant.scale)
-    return np.array([agent_or_filter.core.learner.predict(point) for point in points])
+    """What has been learned: a row for each coefficient, with its estimate and the width of its range."""
+    low, high, estimate = agent_or_filter.core.learner.remaining
+    return np.column_stack([estimate, high - low])

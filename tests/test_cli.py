@@ -143,7 +143,7 @@ def test_a_link_in_a_folder_of_results_is_followed_only_when_asked():
 def test_check_reports_and_draws():
     ended = command("check", ROOT / "envs" / "gymnasium_pendulum.py", "--out", "pictures")
     assert ended.exit_code == 0
-    assert "theta" in ended.stdout
+    assert "theta" in ended.stdout and "The plant can move." in ended.stdout
     assert Path("pictures/gymnasium_pendulum/problem.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -50,7 +50,10 @@ def test_the_certified_action_is_the_one_that_the_plant_receives():
         following, *_, info = env.step(full_ahead(state))
         assert env.unwrapped.received == info["applied_action"]
         if info["safety_status"] == "certified":
-            assert env.last_decision.safety.points[0].tolist() == [*state, *env.unwrapped.received.tolist()]
+            decision, (low, high) = env.last_decision, env.last_decision.next_state_bounds
+            assert [*decision.state, *decision.action] == [*state, *env.unwrapped.received.tolist()]
+            assert env._plans["commitment"]["plan"]["inputs"][0, 0, 0] == float(env.unwrapped.received[0])
+            assert (low <= following).all() and (following <= high).all()
             corrected += info["intervened"]
         state = following
     assert corrected > 10

@@ -31,7 +31,8 @@ WAYS = {
 
 
 def assert_is_the_cart(problem):
-    np.testing.assert_allclose(problem.prior([0.2, 1, 0.5]).full().ravel(), [0.3075, 1.15])
+    following = problem.plant.step.step_many(np.array([0.2, 1, 0.5]), problem.plant.nominal)
+    np.testing.assert_allclose(following, [0.3075, 1.15])
 
 
 @pytest.mark.filterwarnings("error")
@@ -75,7 +76,7 @@ def test_violations_and_cost():
 
 
 def test_the_default_model_error_is_not_zero():
-    assert (shared_cart_problem().plant.model_error > 0).all()
+    assert (shared_cart_problem().safeguards.bounds.model_error > 0).all()
 
 
 def test_overrides_are_used_as_given():

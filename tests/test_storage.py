@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 from safe_rl_gym import CautiousMPC, FileFormatError, ModelMismatchWarning, SafeMPC, SafetyFilter, StandStill
+from safe_rl_gym.guard import Plans
+from safe_rl_gym.storage.plans import LARGEST_VALUES, USED_SHAPES, fields_of
 from tests.plants import (
     belief,
     built_in,
@@ -160,11 +162,11 @@ DAMAGE = {
     "half": (lambda data: data[: len(data) // 2], "truncated"),
     "last byte lost": (lambda data: data[:-1], "truncated"),
     "a pickle": (lambda data: pickle.dumps({}), "not a saved"),
-    "a pickle inside": (edited("learner.common.mean", lambda mean: mean.astype(object)), "damaged"),
-    "wrong shape": (edited("learner.common.mean", lambda mean: mean[:, :2]), "damaged"),
-    "NaN": (edited("learner.common.mean", lambda mean: mean * np.nan), "damaged"),
+    "a pickle inside": (edited("learner.0.watched.box", lambda box: box.astype(object)), "damaged"),
+    "wrong shape": (edited("learner.0.watched.box", lambda box: box[:2]), "damaged"),
+    "NaN": (edited("learner.0.watched.box", lambda box: box * np.nan), "damaged"),
     "infinite counter": (edited("learner.samples", lambda count: np.inf), "damaged"),
-    "misshapen plan": (edited("0.guard.commitment.plan.gain", lambda gain: gain.T), "damaged"),
+    "misshapen plan": (edited("plans.0.commitment.plan.inputs", lambda inputs: inputs.T), "damaged"),
     "newer": (edited("header", lambda text: json.dumps(json.loads(str(text)) | {"version": 99})), "upgrade"),
 }
 
@@ -274,12 +276,121 @@ def test_a_copied_filter_is_independent_and_acts_the_same(copier):
     np.testing.assert_array_equal(*([each.step([1])[0] for _ in range(30)] for each in (env, copier(env))))
 
 
-def test_a_file_of_format_1_opens_whole():
-    """The numbers are those of the agent that wrote the file, 30 steps into an episode."""
-    agent = SafeMPC.load(FORMAT_1, problem=shared_cart_problem())
-    mean, std, _ = agent.core.learner.predict(np.array([0.1, 0.5, 0.7]))
-    np.testing.assert_allclose(mean, [0.1595458540321533, 0.6909170676480475], rtol=1e-9)
-    np.testing.assert_allclose(std, [3.884094023657841e-05, 0.0004052935520422352], rtol=1e-6)
-    assert (agent.settings.beta, agent.goal[0], agent.core.learner.samples) == (3.5, 0.6, 30)
-    agent.predict([0.6, 0.0])
-    assert agent.last_decision.status == "certified"
+def test_every_field_of_the_plans_is_covered():
+    fields = [(name.rpartition(".")[2], field) for name, field in fields_of(Plans.new())]
+    arrays = {name: field.ndim - 1 for name, field in fields if field.ndim > 1}
+    assert arrays == {name: len(shape) for name, shape in USED_SHAPES.items()}
+    assert {name for name, field in fields if field.dtype.kind == "i"} == set(LARGEST_VALUES)
+
+
+def test_no_array_has_room_for_a_larger_problem(saved):
+    arrays = np.load(saved)
+    assert all(arrays[name].dtype.names is None for name in arrays.files)
+    assert arrays["plans.0.commitment.plan.inputs"].shape == (5, 1)
+    assert len(arrays["learner.0.watched.log"]) <= 10
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[
+            (f"plans.0.{plan}.backup", value)
+            for plan in ("commitment.plan", "lessons.start")
+            for value in (-1, 99)
+        ],
+        *[
+            (f"plans.0.{plan}.steps", value)
+            for plan in ("commitment.plan", "lessons.start")
+            for value in (0, 5)
+        ],
+        ("plans.0.commitment.age", -1),
+        ("plans.0.commitment.age", 2**63 - 1),
+        ("plans.0.commitment.holds", 2),
+        ("plans.0.commitment.action", [7.0]),
+        ("plans.0.performance.stages", np.zeros((3, 3))),
+        ("learner.environments", 0),
+        ("learner.environments", 2),
+        ("learner.0.learned", [[1.1], [0.9], [1.0]]),
+        ("learner.0.learned", [[2.0], [3.0], [2.5]]),
+        ("learner.0.watched.seen", 0),
+        ("learner.0.watched.fitted", 10**6),
+        ("learner.0.watched.covariance", [[-1.0]]),
+        ("learner.0.widening", [-1.0, 0.0]),
+        ("learner.0.promised", [0.0]),
+    ],
+)
+def test_an_impossible_value_is_refused(saved, tmp_path, name, value):
+    (tmp_path / "bad").write_bytes(edited(name, lambda _: np.array(value))(saved.read_bytes()))
+    with pytest.raises(FileFormatError, match="damaged"):
+        SafeMPC.load(tmp_path / "bad", toy())
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "previous_plan"), (1 + 1e-6, "backup")])
+def test_a_plan_is_kept_only_with_the_backup_that_it_was_certified_for(path, factor, status):
+    env = toy()
+    agent = SafeMPC(env, deadline=100)
+    observation = episode(agent, env, steps=2).states[-1]
+    agent.save(path)
+    path.write_bytes(edited("backups", lambda rows: rows * factor)(path.read_bytes()))
+    loaded = SafeMPC.load(path, env)
+    loaded.core.deadline = lambda: 0.0  # so that it falls back on what it has
+    loaded.predict(observation)
+    assert loaded.last_decision.status == status
+
+
+def test_a_shorter_horizon_drops_the_saved_plan(saved):
+    agent = SafeMPC.load(saved, toy(), safety_horizon=1)
+    agent.predict([0, 0])
+    assert len(agent.last_decision.safety.centres) == 1
+
+
+def test_parameters_may_be_listed_in_another_order(path):
+    def dragged(x, u, p):
+        return [x[1], cart(x, u, p)[1] - p["drag"] * x[1]]
+
+    ranges = {"mass": (0.8, 1.2), "drag": (0, 0.3)}
+    agent = SafeMPC(toy(cart_problem(dragged, parameters=ranges), dragged, drag=0.1)).learn(30)
+    agent.save(path)
+    loaded = SafeMPC.load(path, problem=cart_problem(dragged, parameters=dict(reversed(ranges.items()))))
+    assert loaded.parameter_ranges == agent.parameter_ranges != ranges
+
+
+def test_an_agent_that_has_just_seen_a_wild_reading_can_be_saved(path):
+    agent = SafeMPC(built_in())
+    agent.predict([0, 0, 1, 1e200])
+    agent.save(path)
+    assert SafeMPC.load(path, built_in()).predict(np.zeros(4))[0] == agent.predict(np.zeros(4))[0]
+
+
+def test_the_state_of_another_agent_is_not_trusted():
+    agent = SafeMPC(toy(), safety_horizon=1)
+    _, foreign = SafeMPC(built_in(), safety_horizon=30).predict(np.zeros(4), episode_start=[True])
+    assert agent.predict([0, 0], foreign)[0] == agent.predict([0, 0], episode_start=[True])[0]
+
+
+GO_ON = """
+import sys, joblib
+problem, agent, state, env = joblib.load(sys.argv[1])
+print([agent.predict([0.1, 0.2], state)[0].tolist(), env.step([1.0])[0].tolist(), len(problem.report())])
+"""
+
+
+@copiers
+def test_a_copied_state_gives_the_same_action(copier):
+    agent = SafeMPC(toy())
+    _, state = agent.predict([0.1, 0.1], episode_start=[True])
+    assert agent.predict([0.1, 0.2], copier(state))[0] == agent.predict([0.1, 0.2], state)[0]
+
+
+def test_copies_work_in_a_new_process(tmp_path):
+    agent, env = SafeMPC(toy()).learn(10), SafetyFilter(toy())
+    _, state = agent.predict([0.1, 0.1], episode_start=[True])
+    drive(env, full_ahead, 8)
+    joblib.dump((agent.problem, agent, state, env), tmp_path / "all")
+    output = subprocess.check_output([sys.executable, "-c", GO_ON, tmp_path / "all"])
+    here = [
+        agent.predict([0.1, 0.2], state)[0].tolist(),
+        env.step([1.0])[0].tolist(),
+        len(agent.problem.report()),
+    ]
+    assert json.loads(output) == here

@@ -72,8 +72,20 @@ class Agent(ABC):
 
     @property
     def advice(self) -> str | None:
-        """What to change in the declaration, while the promise is withdrawn for any environment."""
-        return self.core.learner.advice
+        """What to change, while the promise is withdrawn or the agent is stuck in any environment."""
+        return self.core.advice
+
+    @property
+    def parameter_ranges(self) -> dict[str, tuple[float, float]]:
+        """The (low, high) that remains possible for each uncertain parameter, as of the latest episode.
+
+        One that acts only through a term with others keeps its declared range; `report` shows the term's.
+        """
+        return self.core.parameter_ranges
+
+    def report(self) -> str:
+        """The problem's report, with what has been learned."""
+        return self.core.report(self.goal)
 
     def set_goal(self, goal: Goal) -> None:
         """Aim at another goal from the next step on. What was learned, and the safe set, stay."""
@@ -105,8 +117,10 @@ class Agent(ABC):
         decisions = tuple(
             [self._decide(track(index), now, memories[index]) for index, now in enumerate(states)]
         )
+        signature = b"" if own else self.core.signature
         memories = [
-            Memory(memory.plans, each.performance) for memory, each in zip(memories, decisions, strict=True)
+            Memory(memory.plans, each.performance, signature)
+            for memory, each in zip(memories, decisions, strict=True)
         ]
         self.last_decisions, self._unobserved = decisions, dict(enumerate(decisions))
         if own:
@@ -140,8 +154,10 @@ class Agent(ABC):
             target = following + problem.declared.measurement_noise * self._rng.standard_normal(
                 len(following)
             )
-        learner = self.core.learner
-        learner.observe(learner.tracks[self._environment_at(z)], z, following, target, learn=not terminated)
+        track = self.core.learner.tracks[self._environment_at(z)]
+        self.core.learner.observe(track, z, following, target, learn=not terminated)
+        if terminated:
+            self.core.stop_following(track, crashed=True)
 
     def fit(self, observations: ArrayLike, actions: ArrayLike, next_observations: ArrayLike) -> Self:
         """Learn from logged steps, one per row. Steps at a limit, and lone wild ones, are left out."""
@@ -210,7 +226,7 @@ class Agent(ABC):
                 agent.set_goal(saved.header["goal"])
                 agent._rng.bit_generator.state = saved.header["rng"]
                 agent._env_seed = _checked_seed(saved.header["env_seed"])
-        if saved.header.get("kind") == cls.__name__ and not settings:
+        if saved.header.get("kind") == cls.__name__:
             agent._memories = memories
         return agent
 
@@ -264,12 +280,15 @@ class Agent(ABC):
             )
         for index in np.flatnonzero(starts):
             # Any other start is recognised by its jump, and may belong to an evaluation in mid-episode.
-            if learner.continues(track := learner.track(int(index)), states[index]):
+            self.core.stop_following(track := learner.track(int(index)))
+            if learner.continues(track, states[index]):
                 learner.end_episode(track)
         if state is None:
             return []
+        # Another agent's plans were certified for other backups or settings, so the search starts afresh.
         return [
-            Memory.empty() if start else memory.copy() for start, memory in zip(starts, state, strict=True)
+            Memory.empty() if start or memory.signature != self.core.signature else memory.copy()
+            for start, memory in zip(starts, state, strict=True)
         ]
 
 

@@ -19,10 +19,12 @@ class SafeMPC(PlanningAgent):
         deadline = core.deadline()
         proposal = self.planner.propose(state, core.learner.belief(track), memory.performance, deadline)
         if proposal is None:
-            return core.decide(track, memory.plans, state, None, deadline)
-        decision = core.decide(
-            track, memory.plans, state, proposal.action, deadline, proposal.metric, proposal.plan
-        )
+            decision = core.decide(track, memory.plans, state, None, deadline)
+            core.follow(track, decision, None, self.goal)
+            return decision
+        wanted = proposal.action.copy()  # bending the plan changes its own
+        decision = core.decide(track, memory.plans, state, wanted, deadline, proposal.metric, proposal.plan)
         if decision.intervened:
             self.planner.bend(proposal.plan, decision.action)
+        core.follow(track, decision, wanted, self.goal)
         return decision

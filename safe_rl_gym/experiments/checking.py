@@ -1,24 +1,73 @@
 """The `check` command: what was derived from a task's problem, before anything trains on it."""
 
+import warnings
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 from rich.console import Console
 
+from safe_rl_gym.agents.safe_mpc import SafeMPC
 from safe_rl_gym.compatibility import resolve_problem
+from safe_rl_gym.decision import Status
+from safe_rl_gym.errors import ModelMismatchWarning, StuckWarning
 from safe_rl_gym.experiments.catalogue import find_tasks
 from safe_rl_gym.experiments.progress import say
 from safe_rl_gym.experiments.sweep import task_folder
 from safe_rl_gym.plots import plot_problem
+from safe_rl_gym.problem import Problem
+from safe_rl_gym.wording import numbers
+
+_MOST_TICKS = 1000  # for an episode that never ends
+_MOVED = 0.01  # in scales
 
 
 def check(name: str, out: Path, console: Console) -> None:
     for task in find_tasks([name]):
         with task.make_env() as env:
             problem = resolve_problem(env, task.problem(env))
-        say(console, task.name, "bold")
-        for line in problem.report().splitlines():
-            say(console, line)
+            say(console, task.name, "bold")
+            for line in [*problem.report().splitlines(), ""]:
+                say(console, line)
+            for line in _play(env, problem):
+                say(console, line)
         picture = task_folder(out, task.name) / "problem.png"
         picture.parent.mkdir(parents=True, exist_ok=True)
         plot_problem(problem, picture)
         say(console, f"Saved {picture}")
+
+
+def _play(env: gym.Env, problem: Problem) -> list[str]:
+    """One episode of a new SafeMPC, and whether the plant can move."""
+    agent, (observation, _) = SafeMPC(env, problem, seed=0), env.reset(seed=0)
+    states, statuses = [problem.to_state(observation)], []
+    with warnings.catch_warnings():  # the advice below says the same
+        warnings.simplefilter("ignore", StuckWarning)
+        warnings.simplefilter("ignore", ModelMismatchWarning)
+        for _ in range(_MOST_TICKS * problem.stride):
+            before, (action, _) = np.array(observation), agent.predict(observation)
+            observation, _, terminated, truncated, info = env.step(action)
+            agent.observe(before, action, observation, info, terminated=terminated)
+            states.append(problem.to_state(observation))
+            statuses.append(agent.last_decisions[0].status)
+            if terminated or truncated:
+                break
+        agent.reset()
+    counts = ", ".join(f"{statuses.count(status)} {status}" for status in Status if status in statuses)
+    lines = [
+        f"One episode of SafeMPC, {len(statuses)} steps: {counts}",
+        f"It went from {numbers(states[0])} to {numbers(states[-1])}, and the task cost of a step from "
+        f"{problem.task_cost(states[0]):.3g} to {problem.task_cost(states[-1]):.3g}.",
+    ]
+    if any(problem.declared.violates(state, is_reading=True) for state in states):
+        lines.append("It broke a limit.")
+    if agent.core.learner.advice:
+        return [*lines, agent.core.learner.advice]
+    if agent.advice:
+        return [*lines, f"The plant cannot move freely. {agent.advice}"]
+    if (np.ptp(states, axis=0) > _MOVED * problem.plant.scale[: problem.n_states]).any():
+        return [*lines, "The plant can move."]
+    return [
+        *lines,
+        "The plant stayed where it started, though nothing held it back: is it already at its goal?",
+    ]

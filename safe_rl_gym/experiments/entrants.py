@@ -1,7 +1,6 @@
 """Entrants: which agent to build, with what settings, and how long it may train."""
 
 import inspect
-import math
 import pkgutil
 import tomllib
 from collections.abc import Callable
@@ -30,7 +29,6 @@ from safe_rl_gym.settings import Settings as ControlSettings
 from safe_rl_gym.settings import make_settings
 
 SUPPLIED_ARGUMENTS = {"env", "problem", "seed"}
-PLANNER_SETTINGS = {"cost", "performance_horizon"}
 
 FilterSettings = Annotated[
     Keywords | None,
@@ -202,14 +200,18 @@ def checked(entrant: Entrant) -> Entrant:
 
 
 def _check_filter(settings: dict[str, Any]) -> None:
-    if unused := sorted(settings.keys() & PLANNER_SETTINGS):
-        raise InputError(
-            f"remove 'filter.{unused[0]}': a filter only corrects actions, and plans for no cost"
-        )
+    from safe_rl_gym.filter import (  # slow to import
+        DEFAULT_PENALTY,
+        checked_penalty,
+        warn_of_planner_settings,
+    )
+
     _check_our_settings(settings, "filter", {"preset", "penalty"})
-    penalty = settings.get("penalty", 0)
-    if type(penalty) not in (int, float) or not 0 <= penalty < math.inf:
-        raise InputError(f"filter.penalty must be a finite number from 0 up, got {penalty!r}")
+    try:
+        checked_penalty(settings.get("penalty", DEFAULT_PENALTY))
+    except ValueError as error:
+        raise InputError(f"filter.{error}") from None
+    warn_of_planner_settings(settings)
 
 
 def _check_nothing_is_missing(factory: Any, settings: dict[str, Any]) -> None:

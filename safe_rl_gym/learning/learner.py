@@ -9,7 +9,7 @@ import numpy as np
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
 from safe_rl_gym.errors import ModelMismatchWarning
 from safe_rl_gym.learning.diagnosis import advise, fit_freely
-from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL
+from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, OUTER_HIGH, OUTER_LOW, TOUCHING, UNUSUAL
 from safe_rl_gym.learning.parameter_set import ParameterSet
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array
@@ -47,6 +47,7 @@ class Learner:
         self._declared, self._no_slack = bounds.plant.declared_box.copy(), np.zeros(bounds.plant.n)
         self._one_plant = bounds.plant.declared.one_plant
         self.tracks = [self._new_track()]
+        self.samples = 0  # the steps that were learned from
 
     def track(self, environment: int) -> Track:
         while len(self.tracks) <= environment:
@@ -56,6 +57,12 @@ class Learner:
     def belief(self, track: Track) -> Array:
         """The best guess, for the planner. It may be from an earlier episode."""
         return (track if track.steps else self.tracks[0]).learned
+
+    @property
+    def remaining(self) -> Array:
+        """The box around the plants that remain possible in any environment, as of its latest episode."""
+        boxes = np.array([track.learned for track in self.tracks if track.steps] or [self.tracks[0].learned])
+        return np.array([boxes[:, LOW].min(axis=0), boxes[:, HIGH].max(axis=0), boxes[0, ESTIMATE]])
 
     def trusted(self, track: Track, state: Array) -> Array:
         """What is known of the plant that is now in this state, for the certificate."""
@@ -108,14 +115,15 @@ class Learner:
         if self._settings.watch and (promised or not found & UNUSUAL):
             self._keep_score(track, row, found, promised)
         if learn and not found & UNUSUAL and (watch.withdrawn or not found & MISS):
+            self.samples += 1
             self._learn(track, z, target, found)
         if watch.withdrawn and not was_withdrawn:
-            self._refit(track)
+            self.refit(track)
             warnings.warn(self._advice(track), ModelMismatchWarning, stacklevel=3)
 
     def end_episode(self, track: Track) -> None:
         if self._settings.update == "episode" and track.current:
-            self._adopt(track)
+            self.adopt(track)
         track.arrival, track.current = None, False
         # With no promise to keep, what was learned of a wrong plant is the best defence.
         if not self._one_plant:
@@ -155,12 +163,15 @@ class Learner:
                 self._follow_wrong_plant(track, found)
             elif found & NARROWED and _apart(track.measured.box, track.watched.box):
                 # Gaussian noise has misled it, as it may by chance. The exact states can only undo that.
-                track.measured.box[LOW : HIGH + 1] = self._declared[LOW : HIGH + 1]
+                track.measured.box[[LOW, HIGH, OUTER_LOW, OUTER_HIGH]] = self._declared[
+                    [LOW, HIGH, LOW, HIGH]
+                ]
         changed, track.current = found & NARROWED or not track.current, True
         if changed and self._settings.update == "step":
-            self._adopt(track)
+            self.adopt(track)
 
-    def _adopt(self, track: Track) -> None:
+    def adopt(self, track: Track) -> None:
+        """Put what the track has taken in to use."""
         track.learned = (track.measured or track.watched).box[: ESTIMATE + 1].copy()
 
     def _follow_wrong_plant(self, track: Track, found: int) -> None:
@@ -169,9 +180,9 @@ class Learner:
             miss = np.minimum(track.watched.last_miss(), _MOST_WIDENING * self.plant.reach)
             track.widening, track.misfits = np.maximum(track.widening, miss), track.misfits + 1
             if track.misfits > 2 and track.misfits.bit_count() == 1:  # ever more rarely, as it is slow
-                self._refit(track)
+                self.refit(track)
 
-    def _refit(self, track: Track) -> None:
+    def refit(self, track: Track) -> None:
         """Go on learning around the plant that fits the misses best, whatever its ranges were."""
         plant, evidence = self.plant, track.watch.evidence
         if not len(evidence):
@@ -184,7 +195,7 @@ class Learner:
         box = np.array([best - width, best + width, best])
         if np.isfinite(box).all():
             track.measured = ParameterSet.start(box, plant.m, plant.declared.measurement_noise)
-            self._adopt(track)
+            self.adopt(track)
 
     def _explain(self, rows: Array) -> ParameterSet | None:
         """The declared plants that could have made these steps, if there are any."""

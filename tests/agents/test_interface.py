@@ -203,10 +203,15 @@ def test_later_steps_leave_an_earlier_decision_alone():
     env = toy()
     agent = SafeMPC(env)
     decision = episode(agent, env, steps=5).decisions[-1]
-    arrays = [decision.state, decision.action, *decision.safety, *decision.performance]
-    copies = [array.copy() for array in arrays]
+
+    def arrays():
+        plan = decision.safety
+        safety = [plan.gain, plan.offsets, plan.centres, plan.extents, *plan.next_state_bounds]
+        return [decision.state, decision.action, *safety, *decision.performance]
+
+    copies = [array.copy() for array in arrays()]
     episode(agent, env, start=[0.3, 0], steps=10)
-    assert all(map(np.array_equal, arrays, copies))
+    assert all(map(np.array_equal, arrays(), copies))
 
 
 @pytest.mark.parametrize(

@@ -77,8 +77,6 @@ def test_files_as_people_type_them_load_like_clean_ones(typed):
         ('base = "ppo"\n[filter]\npenalty = -1', "filter.penalty must be"),
         ('base = "ppo"\n[filter]\npenalty = nan', "filter.penalty must be"),
         ('base = "ppo"\n[filter]\npenalty = true', "filter.penalty must be"),
-        ('base = "ppo"\n[filter]\ncost = "quadratic"', "remove 'filter.cost'"),
-        ('base = "ppo"\n[filter]\nperformance_horizon = 5', "remove 'filter.performance_horizon'"),
         ('base = "ppo"\n[settings]\ngamma = "0.9"', "settings.gamma must be of type float, got '0.9'"),
         ('base = "sac"\n[settings]\ntrain_freq = ["episode", 1]', "settings.train_freq must be"),
         ('base = "ppo"\n[settings]\npolicy_kwargs = {activation_fn = "Relu"}', "class in torch.nn"),

@@ -6,7 +6,6 @@ import gymnasium as gym
 import numpy as np
 
 from safe_rl_gym import Problem
-from safe_rl_gym.learning.learner import Learner
 
 DT = 0.05
 TRUE = {"gravity": 10.5, "gain": 19.0}
@@ -43,29 +42,10 @@ def problem_named(name):
     )
 
 
-def new_learner(problem, watching=True, deferred=False):
-    return Learner(problem.plant, problem.prior, problem.error_model, watching, deferred, beta=3)
-
-
 def inner_points(problem, count, rng, share=0.6):
-    """Points [state, action] in the middle `share` of the model's box."""
-    low, high = problem.error_model.low, problem.error_model.high
+    """Points [state, action] in the middle `share` of the limits, which must be finite."""
+    low, high = problem.plant.low, problem.plant.high
     return (low + high) / 2 + share * (high - low) / 2 * rng.uniform(-1, 1, (count, len(low)))
-
-
-def teach(learner, points, **changed):
-    """Show a pendulum's learner the true step from each point."""
-    for z, following in zip(points, true_step(points, **changed), strict=True):
-        learner.observe(z, following, following)
-
-
-def trained_learner(problem, samples, rng):
-    """A learner of any problem that has seen this many steps of one declared plant."""
-    learner, dynamics = new_learner(problem), problem.plant.dynamics
-    for z in inner_points(problem, samples, rng):
-        following = dynamics.step(z, problem.plant.parameters[-1]).full().ravel()
-        learner.observe(z, following, following)
-    return learner
 
 
 def differences(function, at, step=1e-6):

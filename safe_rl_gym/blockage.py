@@ -1,0 +1,135 @@
+"""Why an action does not get through, found by asking the certificate again with one thing or another left out."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from safe_rl_gym.backups.backup import Backup, Kind, build_laws
+from safe_rl_gym.backups.design import Linearised
+from safe_rl_gym.derivation import Safeguards
+from safe_rl_gym.doubts import RANGE, Doubt, blame, box_without, find_doubts, name_all, plant_without, remedy
+from safe_rl_gym.guard import CERTIFIED, Guard, Plans
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.settings import Settings
+from safe_rl_gym.wording import limit_name, listed, numbers
+
+_TRIES = 3  # a search learns from its refusals
+_RELIEF = 0.5  # the share of a correction that may remain once its cause is gone
+_WIDER = 100.0  # scales by which a limit is moved out of the way
+
+
+@dataclass(frozen=True, eq=False)
+class Blockage:
+    """A step at which an agent or filter was stuck."""
+
+    safeguards: Safeguards
+    settings: Settings
+    box: Array
+    state: Array
+    wanted: Array | None  # None if the planner proposed nothing
+    certified: bool  # whether the step had a new plan, though with another action
+
+    def explain(self) -> str:
+        plant, deadline = self.safeguards.bounds.plant, self.settings.deadline
+        if not self.safeguards.certifies(self.state[None], self.box)[0]:
+            return self._on_start()
+        if deadline is not None and (
+            self.wanted is None or (not self.certified and self._correction() < math.inf)
+        ):
+            return f"the deadline of {deadline:g} s passes before a plan is certified. Raise it, or set deadline=None"
+        if self.wanted is None:
+            return (
+                f"the planner finds no plan from {numbers(self.state)}. Check that the cost and the equations are "
+                "finite between there and the goal"
+            )
+        correction = self._correction()
+        if correction == 0:
+            return "the plan in force cannot be left for the wanted action, though a new search can. Call reset()"
+        enough = _RELIEF * correction if correction < math.inf else 2 * math.sqrt(plant.m)
+        return self._on_obstacles(enough, f"the action {numbers(self.wanted)} at {numbers(self.state)}")
+
+    def _on_start(self) -> str:
+        plant, finding = (
+            self.safeguards.bounds.plant,
+            f"the state {numbers(self.state)} is outside the safe set",
+        )
+        rows = plant.declared.constraint_rows
+        above = np.r_[self.state - plant.high[: plant.n], np.zeros(plant.m), rows @ self.state]
+        above[plant.n + plant.m :] -= plant.declared.constraint_bounds
+        for upper, excess in [(True, above), (False, plant.low[: plant.n] - self.state)]:
+            if excess.max() > 0:
+                return f"{finding}, beyond {limit_name(plant, int(excess.argmax()), upper)}. Start inside the limits"
+        resting = replace(self, wanted=plant.anchor[plant.n :].copy())
+        cause = resting._on_obstacles(2 * math.sqrt(plant.m), "every way back")
+        return f"{finding}, so start nearer to rest. From there, {cause}"
+
+    def _on_obstacles(self, enough: float, what: str) -> str:
+        """Names whatever brings the correction down to `enough` when it is left out."""
+        plant = self.safeguards.bounds.plant
+        limits = [
+            limit_name(plant, *limit) for limit in self._limits() if self._correction(wider=limit) <= enough
+        ]
+        blocked = f"{what} is blocked" + f" by {listed(limits, 'or')}" * bool(limits)
+        usual = replace(self.settings, fixed_horizon=False, geometry="zonotope")
+        if usual != self.settings and replace(self, settings=usual)._correction() <= enough:
+            return f'{blocked}, as the tube is too wide. Set fixed_horizon=False and geometry="zonotope"'
+
+        def works_without(doubts: Sequence[Doubt]) -> bool:
+            return self._correction(doubts) <= enough
+
+        doubts = find_doubts(self.safeguards.bounds, self.box)
+        if doubts and works_without(doubts):
+            blamed = blame(doubts, works_without)
+            data = ", or give the agent logged steps with fit()" * any(
+                doubt.kind == RANGE for doubt in blamed
+            )
+            return f"{blocked}, because of {name_all(blamed)}. {remedy(blamed)}{data}"
+        if limits:
+            return f"{blocked}, even for an exactly known plant. Widen that limit, or steer away from it"
+        return (
+            f"{blocked}: no backup is shown to recover, even for an exactly known plant. Give a backup= that does, "
+            "or raise safety_horizon"
+        )
+
+    def _limits(self) -> Iterator[tuple[int, bool]]:
+        plant = self.safeguards.bounds.plant
+        for upper, ends in [(True, np.r_[plant.high, plant.declared.constraint_bounds]), (False, plant.low)]:
+            yield from ((limit, upper) for limit in np.flatnonzero(np.isfinite(ends)).tolist())
+
+    def _correction(self, without: Sequence[Doubt] = (), wider: tuple[int, bool] | None = None) -> float:
+        """How far the nearest certified action is from the wanted one, in half-ranges. Infinite if there is none."""
+        assert self.wanted is not None
+        bounds, backups = self.safeguards.bounds, self.safeguards.backups
+        if noise := [doubt for doubt in without if doubt.kind != RANGE]:
+            bounds = Bounds(
+                plant_without(bounds, noise), bounds.tick, bounds.parked, np.random.default_rng(0)
+            )
+            backups = tuple(_with_margins_for(bounds, backup) for backup in backups)
+        plant, models = bounds.plant, bounds.build(self.safeguards.probed)
+        if wider is not None:
+            limit, upper = wider
+            models["high" if upper else "low"][0, limit] += (
+                (2 * upper - 1) * _WIDER * models["scale"][0, limit]
+            )
+        guard, plans = Guard(models, build_laws(backups), backups, self.settings, np.float64), Plans.new()
+        box, least = box_without(self.box, without), math.inf
+        wanted = np.clip(self.wanted, plant.low[plant.n :], plant.high[plant.n :])
+        for _ in range(_TRIES):
+            status, _, result = guard.decide(plans, box, self.state, wanted, np.eye(plant.m))
+            if status == CERTIFIED:
+                least = min(
+                    least, float(np.linalg.norm((result[: plant.m] - wanted) / plant.scale[plant.n :]))
+                )
+        return least
+
+
+def _with_margins_for(bounds: Bounds, backup: Backup) -> Backup:
+    """Otherwise the search would go on leaving room for the noise that was left out."""
+    if backup.kind is not Kind.REGULATOR:
+        return backup
+    scale, n = bounds.plant.scale, bounds.plant.n
+    gain = backup.gain * scale[:n] / scale[n:, None]
+    return Linearised(bounds, backup.anchor).backup(backup.kind, backup.family, gain, backup.horizon)

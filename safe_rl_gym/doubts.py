@@ -1,0 +1,114 @@
+"""What the certificate must allow for, item by item, and a plant without some of it.
+
+A refusal and a stuck agent both find their cause by asking the certificate again with items left out. Nothing that
+is made here ever guards a step.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.wording import coefficient_name, listed
+
+RANGE = "range"
+_LEFT = 1e-3  # of a range that is left out: the derivation divides by its width
+_MOST_SINGLES = 4  # of one kind that are tried alone, as a try may take a whole derivation
+
+
+class Doubt(NamedTuple):
+    kind: str  # RANGE, or a keyword of the declaration
+    entry: int  # the coefficient, state or action
+    name: str
+
+
+def find_doubts(bounds: Bounds, box: Array) -> list[Doubt]:
+    """All that is not zero, with the largest of each kind first."""
+    plant, declared, n = bounds.plant, bounds.plant.declared, bounds.plant.n
+    left = (box[HIGH] - box[LOW]) / np.diff(plant.coefficients.ranges, axis=0)[0]
+    default = "default " * (declared.model_error is None)
+    kinds = {
+        RANGE: (
+            left * (bounds.influence.sum(axis=1) + 1e-12),
+            [f"the range of {coefficient_name(plant, i)}" for i in range(plant.k)],
+        ),
+        "sensor_noise": (
+            declared.sensor_noise / plant.reach,
+            [f"the sensor_noise on {name}" for name in declared.state_names],
+        ),
+        "disturbance": (
+            declared.disturbance / plant.scale[n:],
+            [f"the disturbance (the noise on action {j})" for j in range(plant.m)],
+        ),
+        "model_error": (
+            bounds.model_error / plant.reach,
+            [f"the {default}model_error of {name}" for name in declared.state_names],
+        ),
+    }
+    return [
+        Doubt(kind, i, names[i])
+        for kind, (sizes, names) in kinds.items()
+        for i in np.argsort(-sizes, kind="stable").tolist()
+        if sizes[i] > 0
+    ]
+
+
+def blame(doubts: Sequence[Doubt], works_without: Callable[[Sequence[Doubt]], bool]) -> list[Doubt]:
+    """Few doubts without which it works, given that it does without them all."""
+    needed = list(doubts)
+    # Noise and error are cleared first: the default model_error is seldom what a user should change.
+    for kind in dict.fromkeys(doubt.kind for doubt in reversed(doubts)):
+        rest = [doubt for doubt in needed if doubt.kind != kind]
+        if rest and works_without(rest):
+            needed = rest
+    for kind in dict.fromkeys(doubt.kind for doubt in needed):
+        rest = [doubt for doubt in needed if doubt.kind != kind]
+        own = [doubt for doubt in needed if doubt.kind == kind]
+        singles = own[:_MOST_SINGLES] if len(own) > 1 else []
+        needed = next(([*rest, doubt] for doubt in singles if works_without([*rest, doubt])), needed)
+    return needed
+
+
+def name_all(doubts: Sequence[Doubt]) -> str:
+    return listed([doubt.name for doubt in doubts])
+
+
+def remedy(doubts: Sequence[Doubt]) -> str:
+    kinds = dict.fromkeys(doubt.kind for doubt in doubts)
+    ranges = (
+        "narrow that range" if sum(doubt.kind == RANGE for doubt in doubts) == 1 else "narrow those ranges"
+    )
+    return listed([ranges if kind == RANGE else f"lower {kind}" for kind in kinds]).capitalize()
+
+
+def box_without(box: Array, doubts: Sequence[Doubt]) -> Array:
+    box = box.copy()
+    for i in _entries(doubts, RANGE):
+        box[:, i] = box[ESTIMATE, i] + _LEFT * (box[:, i] - box[ESTIMATE, i])
+    return box
+
+
+def plant_without(bounds: Bounds, doubts: Sequence[Doubt]) -> Plant:
+    """It shares the compiled equations with the real one."""
+    plant, changes = copy.copy(bounds.plant), {}
+    for kind in {doubt.kind for doubt in doubts} - {RANGE}:
+        changes[kind] = (
+            bounds.model_error if kind == "model_error" else getattr(plant.declared, kind)
+        ).copy()
+        changes[kind][_entries(doubts, kind)] = 0
+    plant.declared = replace(plant.declared, **changes)
+    plant.declared_box = box_without(plant.declared_box, doubts)
+    ranges = plant.declared_box[[LOW, HIGH]]
+    plant.coefficients = replace(plant.coefficients, ranges=ranges)
+    plant.nominal, plant.corners = ranges.mean(axis=0), np.clip(plant.corners, ranges[0], ranges[1])
+    return plant
+
+
+def _entries(doubts: Sequence[Doubt], kind: str) -> list[int]:
+    return [doubt.entry for doubt in doubts if doubt.kind == kind]

@@ -1,0 +1,98 @@
+"""One environment's plans as named arrays, and back. Native code checks no index, so each is checked here."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from safe_rl_gym.core import Core, Memory
+from safe_rl_gym.decision import PerformancePlan
+from safe_rl_gym.storage.checked import MAX_COUNT, Checked
+
+# Both tables go by the last part of a field's name in `Plans`. A single float needs no entry.
+USED_SHAPES = {
+    "inputs": ("steps + 1", "actions"),
+    "tube_low": ("steps", "states"),
+    "tube_high": ("steps", "states"),
+    "low": ("states",),
+    "high": ("states",),
+    "extra": ("limits",),
+    **dict.fromkeys(("action", "wanted", "applied", "swing"), ("actions",)),
+}
+LARGEST_VALUES = {
+    "backup": "last backup",
+    "steps": "steps",
+    **dict.fromkeys(("engaged", "holds", "has_start"), "flag"),
+    **dict.fromkeys(("age", "first_try", "corrections", "reversals"), "count"),
+}
+_SAME_LAW = 1e-9  # relative. A plan's offsets go with its very gain
+
+
+def fields_of(records: np.ndarray, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    """Each number or array in one record, by its dotted name, as a view with a first axis of one."""
+    for name in records.dtype.names or ():
+        if records[name].dtype.names:
+            yield from fields_of(records[name], f"{prefix}{name}.")
+        else:
+            yield prefix + name, records[name]
+
+
+def write_memory(core: Core, memory: Memory) -> dict[str, np.ndarray]:
+    plans = memory.copy().plans
+    if not all(np.isfinite(used).all() for _, used in _used(core, plans)):
+        plans["commitment"]["holds"] = 0  # after a wild reading, from which no plan would go on
+    arrays = {name: np.nan_to_num(used[0]) for name, used in _used(core, plans)}
+    performance = memory.performance
+    if performance is None or not all(np.isfinite(part).all() for part in performance):
+        n, m = core.problem.n_states, core.problem.n_actions
+        performance = PerformancePlan(np.zeros((0, n + m)), np.zeros((0, n, n)))
+    return arrays | {f"performance.{name}": part for name, part in performance._asdict().items()}
+
+
+def read_memory(saved: Checked, core: Core, saved_backups: np.ndarray, backups: np.ndarray) -> Memory:
+    """`core` has the saved settings. The backups are rows of `fingerprint.of_backups`."""
+    plans, n, m = Memory.empty().plans, core.problem.n_states, core.problem.n_actions
+    most = {
+        "last backup": len(saved_backups) - 1,
+        "steps": core.settings.safety_horizon,
+        "flag": 1,
+        "count": MAX_COUNT,
+    }
+    for name, used in _used(core, plans):
+        if used.dtype.kind == "i":
+            used[0] = saved.count(name, most[LARGEST_VALUES[name.rpartition(".")[2]]])
+        else:
+            used[0] = saved.numbers(name, *used.shape[1:])
+
+    commitment, lessons = plans["commitment"], plans["lessons"]
+    holds, (low, high) = commitment["holds"][0], core.guard.limits
+    action = commitment["action"][0, :m]
+    saved.require(
+        not holds or ((low <= action) & (action <= high)).all(), "commitment.action", "is out of range"
+    )
+    saved.require(not holds or commitment["plan"]["steps"][0] > 0, "commitment.plan", "has no steps")
+    saved.require(
+        not lessons["has_start"][0] or lessons["start"]["steps"][0] > 0, "lessons.start", "has no steps"
+    )
+
+    stages = saved.numbers("performance.stages", None, n + m)
+    saved.require(
+        len(stages) in (0, core.settings.performance_horizon), "performance.stages", "has another horizon"
+    )
+    covariances = saved.numbers("performance.covariances", len(stages), n, n)
+
+    # Another machine or release may derive other backups. The next state is then judged afresh.
+    for index in (int(field[0]) for name, field in fields_of(plans) if name.endswith(".backup")):
+        if index >= len(backups) or not np.allclose(saved_backups[index], backups[index], _SAME_LAW, 0):
+            plans = Memory.empty().plans
+    return Memory(plans, PerformancePlan(stages, covariances) if len(stages) else None)
+
+
+def _used(core: Core, plans: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """`fields_of`, cut to what this problem uses."""
+    problem, steps = core.problem, core.settings.safety_horizon
+    limits = problem.n_states + problem.n_actions + len(problem.declared.constraint_rows)
+    sizes = {"states": problem.n_states, "actions": problem.n_actions, "limits": limits}
+    sizes |= {"steps": steps, "steps + 1": steps + 1}
+    for name, field in fields_of(plans):
+        axes = USED_SHAPES[name.rpartition(".")[2]] if field.ndim > 1 else ()
+        yield name, field[(slice(None), *(slice(sizes[axis]) for axis in axes))]

@@ -1,0 +1,109 @@
+"""What was learned of one environment as named arrays, and back."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
+from safe_rl_gym.learning.learner import Track
+from safe_rl_gym.learning.narrowing import BOX_ROWS, FITTED, LOGGED, OUTER_HIGH, OUTER_LOW, SEEN
+from safe_rl_gym.learning.parameter_set import ParameterSet
+from safe_rl_gym.learning.watch import Watch
+from safe_rl_gym.numerics.arrays import Array, Indices
+from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.storage.checked import Checked, prefixed
+
+_ROUNDING = 1e-5  # of a declared range, by which another machine's may differ
+
+
+def write_track(track: Track) -> dict[str, np.ndarray]:
+    arrays = _scalars(track) | {"learned": track.learned, "widening": track.widening}
+    for name, vector in [("arrival", track.arrival), ("promised", track.promised)]:
+        arrays[name] = np.zeros(0) if vector is None else vector
+    watch = _scalars(track.watch) | {"evidence": track.watch.evidence, "calm_box": track.watch.calm_box}
+    arrays |= prefixed("watch", watch) | prefixed("watched", _write_set(track.watched))
+    arrays["has_measured"] = np.array(track.measured is not None)
+    return arrays if track.measured is None else arrays | prefixed("measured", _write_set(track.measured))
+
+
+def read_track(saved: Checked, plant: Plant, order: Indices) -> Track:
+    """`order` gives the place in the file of each of the plant's coefficients."""
+    n, m, of_watch = plant.n, plant.m, saved.under("watch")
+    watch = Watch(
+        evidence=of_watch.numbers("evidence", None, 2 * n + m),
+        calm_box=of_watch.numbers("calm_box", 2, n + m),
+        **_read_scalars(of_watch, Watch),
+    )
+    declared = plant.coefficients.ranges
+    allowed = None if watch.withdrawn else declared  # a wrong plant is followed beyond its ranges
+    measured = None
+    if saved.flag("has_measured"):
+        measured = _read_set(saved.under("measured"), plant, order, plant.declared.measurement_noise, allowed)
+    saved.require(measured is not None or plant.declared.measurement_key is None, "measured", "is missing")
+    return Track(
+        watch=watch,
+        watched=_read_set(saved.under("watched"), plant, order, np.zeros(n), declared),
+        measured=measured,
+        learned=_read_box(saved, "learned", ESTIMATE + 1, order, allowed),
+        widening=saved.numbers("widening", n, least=0),
+        arrival=saved.optional("arrival", n),
+        promised=saved.optional("promised", n + m),
+        **_read_scalars(saved, Track),
+    )
+
+
+def _write_set(plants: ParameterSet) -> dict[str, np.ndarray]:
+    return {
+        "box": plants.box,
+        "covariance": plants.covariance,
+        "log": plants.log[: plants.counts[LOGGED]],
+        "seen": plants.counts[SEEN],
+        "fitted": plants.counts[FITTED],
+    }
+
+
+def _read_set(
+    saved: Checked, plant: Plant, order: Indices, noise: Array, allowed: Array | None
+) -> ParameterSet:
+    box = _read_box(saved, "box", BOX_ROWS, order, allowed)
+    saved.require((box[OUTER_LOW] <= box[OUTER_HIGH]).all(), "box", "starts from an empty range")
+    plants = ParameterSet.start(box, plant.m, noise)
+    plants.box[:] = box
+    plants.covariance[:] = saved.numbers("covariance", plant.k, plant.k)[np.ix_(order, order)]
+    saved.require((plants.covariance.diagonal() >= 0).all(), "covariance", "has a negative variance")
+    log, seen = saved.numbers("log", None, plants.log.shape[1]), saved.count("seen")
+    saved.require(len(log) <= seen and (log[:, -plant.n :] >= 0).all(), "log", "has impossible rows")
+    fitted, room = saved.count("fitted", seen), len(plants.log) - 1
+    if len(log) < room:  # it is filled in order, whatever room the writer had
+        seen, fitted = len(log), min(fitted, len(log))
+    log = log[:room]
+    plants.log[: len(log)] = log
+    plants.counts[[LOGGED, SEEN, FITTED]] = len(log), seen, fitted
+    return plants
+
+
+def _read_box(saved: Checked, name: str, rows: int, order: Indices, allowed: Array | None) -> Array:
+    box = saved.numbers(name, rows, len(order))[:, order]
+    ordered = (box[LOW] <= box[ESTIMATE]) & (box[ESTIMATE] <= box[HIGH])
+    saved.require(ordered.all(), name, "has an empty range, or an estimate outside it")
+    if allowed is not None:
+        inside = np.clip(box, allowed[0], allowed[1])
+        slack = _ROUNDING * (allowed[1] - allowed[0])
+        saved.require((np.abs(inside - box) <= slack).all(), name, "lies outside the declared ranges")
+        box = inside
+    return np.ascontiguousarray(box)
+
+
+def _scalars(record: Track | Watch) -> dict[str, np.ndarray]:
+    kinds = {field.name: field.type for field in fields(record) if field.type in (bool, int, float)}
+    return {name: np.array(getattr(record, name), kind) for name, kind in kinds.items()}
+
+
+def _read_scalars(saved: Checked, kind: type[Track | Watch]) -> dict[str, Any]:
+    readers: dict[Any, Any] = {
+        bool: saved.flag,
+        int: saved.count,
+        float: lambda name: float(saved.numbers(name, least=0)),
+    }
+    return {field.name: readers[field.type](field.name) for field in fields(kind) if field.type in readers}
