@@ -8,6 +8,7 @@ import numpy as np
 
 from safe_rl_gym.backups.backup import Backup, Kind, build_laws
 from safe_rl_gym.backups.design import Linearised
+from safe_rl_gym.decision import Decision, Status
 from safe_rl_gym.derivation import Safeguards
 from safe_rl_gym.doubts import RANGE, Doubt, blame, box_without, find_doubts, name_all, plant_without, remedy
 from safe_rl_gym.guard import CERTIFIED, Guard, Plans
@@ -28,16 +29,20 @@ class Blockage:
     safeguards: Safeguards
     settings: Settings
     box: Array
-    state: Array
+    step: Decision
     wanted: Array | None  # None if the planner proposed nothing
-    certified: bool  # whether the step had a new plan, though with another action
+
+    @property
+    def state(self) -> Array:
+        return self.step.state
 
     def explain(self) -> str:
         plant, deadline = self.safeguards.bounds.plant, self.settings.deadline
-        if not self.safeguards.certifies(self.state[None], self.box)[0]:
+        status = self.step.status
+        if status is Status.UNCERTIFIED and not self.safeguards.certifies(self.state[None], self.box)[0]:
             return self._on_start()
         if deadline is not None and (
-            self.wanted is None or (not self.certified and self._correction() < math.inf)
+            self.wanted is None or (status is not Status.CERTIFIED and self._correction() < math.inf)
         ):
             return f"the deadline of {deadline:g} s passes before a plan is certified. Raise it, or set deadline=None"
         if self.wanted is None:
@@ -48,6 +53,9 @@ class Blockage:
         correction = self._correction()
         if correction == 0:
             return "the plan in force cannot be left for the wanted action, though a new search can. Call reset()"
+        if status is Status.CERTIFIED:  # a search that goes on from a plan can do better than a new one
+            made = np.linalg.norm((self.step.action - self.wanted) / plant.scale[plant.n :])
+            correction = min(correction, float(made))
         enough = _RELIEF * correction if correction < math.inf else 2 * math.sqrt(plant.m)
         return self._on_obstacles(enough, f"the action {numbers(self.wanted)} at {numbers(self.state)}")
 

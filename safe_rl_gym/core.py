@@ -175,8 +175,7 @@ class Core:
         box = self.learner.trusted(track, motion.last.state if track.arrival is None else track.arrival)
         if motion.goal is None and motion.moved and not never_safe and self._could_leave(step, box):
             return
-        certified = step.status is Status.CERTIFIED
-        blockage = Blockage(self.problem.safeguards, self.settings, box, step.state, motion.wanted, certified)
+        blockage = Blockage(self.problem.safeguards, self.settings, box, step, motion.wanted)
         self._stuck[track] = finding, blockage
         if not self._warned:
             self._warned = True

@@ -19,7 +19,7 @@ _ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 _CELLS, _REFINEMENTS = 8, 3  # along each side of a slice, and how often those on the boundary are halved
-_VIEW = 3  # scales on either side of the goal
+_VIEW, _MARGIN = 3, 0.06  # scales on either side of the goal, and the share that is added around them
 _SLICES = "for the declared ranges, with the other states at rest"
 _SAFE, _SAFETY, _PERFORMANCE, _LIMIT = "#4c78a8", "#7b3294", "#1b9e77", "#d62728"
 
@@ -28,7 +28,7 @@ def plot_problem(problem: Problem, path: str | os.PathLike[str]) -> None:
     """Draw the limits, the goal and slices of the safe set through pairs of states. The suffix picks the format."""
     figure, panels = _panels(problem)
     for axes, pair in panels:
-        _draw_problem(axes, problem, pair)
+        _draw_problem(axes, problem, pair, problem.plant.anchor[None])
     _finish(figure, f"The safe set, {_SLICES}", path)
 
 
@@ -36,8 +36,13 @@ def plot_decision(problem: Problem, decision: Decision, path: str | os.PathLike[
     """Draw a decision's tube as boxes, and its performance trajectory (two standard deviations), over the safe set."""
     figure, panels = _panels(problem)
     safety, performance = decision.safety, decision.performance
+    shown = [decision.state[None]]
+    if safety is not None:
+        shown += [safety.centres - safety.extents, safety.centres + safety.extents]
+    if performance is not None:
+        shown.append(performance.states)
     for axes, pair in panels:
-        _draw_problem(axes, problem, pair)
+        _draw_problem(axes, problem, pair, np.vstack(shown))
         if performance is not None:
             sets = [2 * _ellipse(covariance, pair) for covariance in performance.covariances]
             _draw_trajectory(
@@ -58,7 +63,6 @@ def plot_decision(problem: Problem, decision: Decision, path: str | os.PathLike[
                 "safety trajectory",
             )
         axes.plot(*decision.state[pair], "ko", markersize=5, label="state")
-        axes.autoscale()  # a plan may leave the part that was sliced
     _finish(figure, f"One decision: {decision.status}. The safe set is {_SLICES}", path)
 
 
@@ -71,11 +75,16 @@ def _panels(problem: Problem) -> tuple[Figure, list[tuple[Axes, list[int]]]]:
     return figure, [(figure.add_subplot(rows, columns, k + 1), pair) for k, pair in enumerate(pairs)]
 
 
-def _draw_problem(axes: Axes, problem: Problem, pair: list[int]) -> None:
+def _draw_problem(axes: Axes, problem: Problem, pair: list[int], shown: Array) -> None:
+    """The view holds every row of `shown`."""
     declared = problem.declared
     # Along a symmetry without limits the set is endless, so show the part near the goal.
     near = (problem.plant.anchor + np.outer([-_VIEW, _VIEW], problem.plant.scale))[:, pair]
     view = np.clip(problem.operating_range[:, pair], near[0], near[1])
+    view = np.array(
+        [np.minimum(view[0], shown[:, pair].min(axis=0)), np.maximum(view[1], shown[:, pair].max(axis=0))]
+    )
+    view += np.outer([-_MARGIN, _MARGIN], view[1] - view[0])
     xs, ys, safe = _safe_slice(problem, pair, view)
     axes.contourf(xs, ys, safe, levels=[0.5, 1.5], colors=[f"{_SAFE}33"])
     axes.fill([], [], facecolor=f"{_SAFE}33", label="safe set")
@@ -88,8 +97,7 @@ def _draw_problem(axes: Axes, problem: Problem, pair: list[int]) -> None:
             line(limit, color=_LIMIT, label="limit")
         if not np.isnan(problem.goal[index]):
             line(problem.goal[index], color="k", linestyle=":", label="goal")
-        low, high = view[:, pair.index(index)]
-        set_view(low - 0.08 * (high - low), high + 0.08 * (high - low))
+        set_view(*view[:, pair.index(index)])
         name_axis(declared.state_names[index], parse_math=False)
     for row, bound in zip(declared.constraint_rows, declared.constraint_bounds, strict=True):
         if pair[0] != pair[1] and not np.delete(row, pair).any():

@@ -9,6 +9,7 @@ from scipy.linalg import null_space
 
 from safe_rl_gym.backups.design import Linearised
 from safe_rl_gym.backups.regulators import declared_gain
+from safe_rl_gym.backups.stopping import find_parked, stops, why_not_parked
 from safe_rl_gym.doubts import RANGE, Doubt, blame, find_doubts, name_all, plant_without, remedy
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.plant.plant import Plant
@@ -17,6 +18,7 @@ from safe_rl_gym.wording import limit_name, numbers, state_names
 Derive = Callable[[Plant, np.random.Generator], object]
 
 _CRAMPED = 0.02  # in scales: an equilibrium this near to a limit leaves a backup no room
+_POINTS = 400
 _asking_again = ContextVar("asking_again", default=False)
 
 
@@ -36,11 +38,13 @@ def explain_refusal(home: Linearised, obstacle: str | None, derive: Derive) -> s
 
 def _cause(home: Linearised, obstacle: str | None, derive: Derive) -> str:
     plant, gain = home.plant, declared_gain(home.plant)
+    if undefined := _on_undefined(plant):
+        return undefined
     unsteered = _unsteered(home)
     if gain is not None and not unsteered.any() and home.horizon(gain) == np.inf:
         return "backup_gain does not stabilise every plausible plant; its sign is that of u = K x"
     if obstacle and unsteered.any():
-        return f"the plant is not stabilisable, and the safe set is empty: {obstacle}"
+        return f"the plant is not stabilisable, and the safe set is empty: {_on_parking(home) or obstacle}"
 
     def works_without(doubts: Sequence[Doubt]) -> bool:
         try:
@@ -58,6 +62,25 @@ def _cause(home: Linearised, obstacle: str | None, derive: Derive) -> str:
             f"from rest, and without that one is. {remedy(blamed)}, or widen the limits"
         )
     return _on_unsteered(plant, unsteered) if unsteered.any() else _on_exact_plant(home)
+
+
+def _on_undefined(plant: Plant) -> str | None:
+    """Slopes mean nothing where the equations are undefined, so this comes before all that reads them."""
+    low, high = np.clip(plant.anchor + np.outer([-1, 1], plant.scale), plant.low, plant.high)
+    z = np.random.default_rng(0).uniform(low, high, (_POINTS, len(low)))
+    if np.isfinite(plant.step.step_many(z, plant.nominal)).all(axis=1).mean() > 0.5:
+        return None
+    return (
+        f"the model is not finite on most of the box of states and actions from {numbers(low)} to {numbers(high)}: "
+        "give an `operating_range` and action_limits on which its roots, logarithms and divisions are defined"
+    )
+
+
+def _on_parking(home: Linearised) -> str | None:
+    """What stands in the way of the law that would stop the most states."""
+    found = [(stop, parking) for stop in stops(home) if (parking := find_parked(home.plant, stop))]
+    stop, parking = max(found, key=lambda each: each[1][1].sum())
+    return why_not_parked(home.plant, stop, *parking)
 
 
 def _unsteered(home: Linearised) -> np.ndarray:

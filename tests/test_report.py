@@ -61,15 +61,15 @@ def test_merged_parameters_keep_their_ranges_and_their_term_is_shown():
 
 
 def unicycle(x, u, p):
-    return [x[3] * np.cos(x[2]), x[3] * np.sin(x[2]), u[0], u[1]]
+    return [x[3] * np.cos(x[2]), x[3] * np.sin(x[2]), x[4], u[0], u[1]]
 
 
 UNICYCLE = {
     "parameters": None,
-    "state_limits": ([-2, -2, -np.inf, -1], [2, 2, np.inf, 1]),
+    "state_limits": ([-2, -2, -np.inf, -1, -2], [2, 2, np.inf, 1, 2]),
     "action_limits": ([-1, -1], [1, 1]),
     "goal": {0: 1, 1: 1},
-    "state_names": ["east", "north", "heading", "speed"],
+    "state_names": ["east", "north", "heading", "speed", "turning"],
 }
 
 

@@ -31,14 +31,14 @@ def test_a_start_outside_the_safe_set_is_named():
 
 
 @pytest.mark.parametrize(
-    ("changes", "start", "cause"),
+    ("changes", "cause"),
     [
-        ({"sensor_noise": [0.1, 0]}, 0.83, r"sensor_noise on x\[0\]"),
-        ({"model_error": [0.02, 0]}, 0.85, r"model_error of x\[0\]"),
+        ({"sensor_noise": [0.15, 0]}, r"sensor_noise on x\[0\]"),
+        ({"model_error": [0.04, 0]}, r"model_error of x\[0\]"),
     ],
 )
-def test_an_agent_that_is_held_off_its_goal_names_the_limit_and_the_cause(changes, start, cause):
-    env = toy(cart_problem(**changes, goal=[0.99, None]), start=(start, 0)).unwrapped
+def test_an_agent_that_is_held_off_its_goal_names_the_limit_and_the_cause(changes, cause):
+    env = toy(cart_problem(**changes, goal=[0.99, None])).unwrapped
     agent = SafeMPC(env)
     with pytest.warns(StuckWarning, match=rf"towards its goal.*upper limit of x\[0\].*{cause}"):
         episode(agent, env, start=[0, 0], steps=400)
@@ -52,8 +52,9 @@ def test_a_range_that_blocks_is_named():
     def windy(x, u, p):
         return [x[1], 3 * u[0] / p["mass"] + p["wind"]]
 
-    problem = cart_problem(windy, parameters={"mass": (0.99, 1.01), "wind": (-1.5, 1.5)}, goal=[0.99, None])
-    env = toy(problem, windy, mass=1.0, wind=-1.4).unwrapped
+    ranges = {"mass": (0.99, 1.01), "wind": (-2, 2)}
+    problem = cart_problem(windy, parameters=ranges, goal=[0.99, None], backup_gain=[-1, -1.5])
+    env = toy(problem, windy, mass=1.0, wind=0.0).unwrapped
     agent, (state, _) = SafeMPC(env), env.reset()
     with pytest.warns(StuckWarning, match="because of the range of 'wind'"):
         for _ in range(400):  # it is never told what happened, so it learns nothing

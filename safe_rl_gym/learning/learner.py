@@ -32,11 +32,12 @@ class Track:
     )  # by the problem's own reading if it names one, or around a plant that is outside
     learned: Array  # the box that was last taken over from those: lows, highs and estimates
     widening: Array  # (n,) what a plant that is outside still misses its fit by
-    current: bool = False  # whether `learned` is from this episode
+    current: bool = False  # whether this episode has taught anything
     misfits: int = 0
     steps: int = 0
     arrival: Array | None = None  # the state in which the last observed step ended, if its episode goes on
     promised: Array | None = None  # the last [state, action], if its status was safe
+    former: Array | None = None  # what had been learned when the promise was withdrawn, while it is
 
 
 class Learner:
@@ -69,7 +70,9 @@ class Learner:
         if track.watch.withdrawn:
             return track.learned
         source = track if track.steps or not self._one_plant else self.tracks[0]
-        same_plant = self._one_plant or (track.current and self.continues(track, state))
+        # Between updates at an episode's end, `learned` describes the last episode's plant.
+        fresh = track.current and self._settings.update == "step"
+        same_plant = self._one_plant or (fresh and self.continues(track, state))
         if same_plant and not (source.watch.unsettled or source.watch.withdrawn):
             return source.learned
         return self._declared
@@ -114,10 +117,13 @@ class Learner:
             return
         if self._settings.watch and (promised or not found & UNUSUAL):
             self._keep_score(track, row, found, promised)
+        if was_withdrawn and not watch.withdrawn:
+            self._recover(track, relearning=learn)
         if learn and not found & UNUSUAL and (watch.withdrawn or not found & MISS):
             self.samples += 1
             self._learn(track, z, target, found)
         if watch.withdrawn and not was_withdrawn:
+            track.former = track.learned
             self.refit(track)
             warnings.warn(self._advice(track), ModelMismatchWarning, stacklevel=3)
 
@@ -140,12 +146,9 @@ class Learner:
         return advice if len(self.tracks) == 1 else f"Environment {self.tracks.index(track)}: {advice}"
 
     def _keep_score(self, track: Track, row: Array, found: int, promised: bool) -> None:
-        watch, n, was_outside = track.watch, self.plant.n, track.watch.outside
+        watch, n = track.watch, self.plant.n
         if not found & MISS:
             watch.count_fit(self.plant, row[: -2 * n])
-            if was_outside and not watch.withdrawn:
-                track.measured, track.widening = self._start_measured(), self._no_slack
-                track.learned = self._declared
         elif watch.count_miss(row[:-n]):
             changed = self._explain(watch.evidence[-3:])
             track.watched = changed or self._start(self._no_slack)
@@ -154,6 +157,17 @@ class Learner:
             watch.outside |= changed is None
         if promised and (found & BEYOND or (found & TOUCHING and found & MISS)):
             watch.crashed = True
+
+    def _recover(self, track: Track, relearning: bool) -> None:
+        """The plant is as declared again. A frozen learner gets back what it knew, unless that is now ruled out."""
+        former, box = track.former, track.watched.box
+        track.measured, track.widening = self._start_measured(), self._no_slack
+        track.learned, track.former = self._declared, None
+        if relearning or former is None or _apart(former, box):
+            return
+        track.learned = former
+        if track.measured is None:  # the watch must test the box that the certificate relies on
+            box[: ESTIMATE + 1] = np.clip(box[: ESTIMATE + 1], former[LOW], former[HIGH])
 
     def _learn(self, track: Track, z: Array, target: Array, found: int) -> None:
         if track.measured is not None:

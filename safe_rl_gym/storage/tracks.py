@@ -23,6 +23,7 @@ def write_track(track: Track) -> dict[str, np.ndarray]:
         arrays[name] = np.zeros(0) if vector is None else vector
     watch = _scalars(track.watch) | {"evidence": track.watch.evidence, "calm_box": track.watch.calm_box}
     arrays |= prefixed("watch", watch) | prefixed("watched", _write_set(track.watched))
+    arrays["former"] = np.zeros(0) if track.former is None else track.former
     arrays["has_measured"] = np.array(track.measured is not None)
     return arrays if track.measured is None else arrays | prefixed("measured", _write_set(track.measured))
 
@@ -41,7 +42,9 @@ def read_track(saved: Checked, plant: Plant, order: Indices) -> Track:
     if saved.flag("has_measured"):
         measured = _read_set(saved.under("measured"), plant, order, plant.declared.measurement_noise, allowed)
     saved.require(measured is not None or plant.declared.measurement_key is None, "measured", "is missing")
+    has_former = saved.arrays[f"{saved.prefix}former"].shape != (0,)
     return Track(
+        former=_read_box(saved, "former", ESTIMATE + 1, order, declared) if has_former else None,
         watch=watch,
         watched=_read_set(saved.under("watched"), plant, order, np.zeros(n), declared),
         measured=measured,

@@ -32,9 +32,13 @@ def test_the_default_beta_is_at_least_three():
 
 
 def test_settings_reach_the_plans():
+    problem = cart_problem(measurement_key="state", measurement_noise=0.01, parameters_change="never")
+
     def decide(beta):
-        agent = SafeMPC(toy(), safety_horizon=2, fixed_horizon=True, performance_horizon=7, beta=beta)
-        agent.predict([0.8, 0])
+        agent = SafeMPC(toy(problem), safety_horizon=2, fixed_horizon=True, performance_horizon=7, beta=beta)
+        for _ in range(10):  # beta bears only on what is learned from Gaussian readings
+            agent.observe([0, 0], [1], [0.015, 0.3])
+        agent.predict([0.5, 0])
         return agent.last_decision
 
     bold, careful = decide(2), decide(4)

@@ -104,6 +104,12 @@ def test_a_bad_entrant_is_refused_with_its_file_and_the_cause(text, message):
         entrant_from(text)
 
 
+@pytest.mark.parametrize("line", ['cost = "quadratic"', "performance_horizon = 5"])
+def test_a_planners_setting_on_a_filter_only_warns(line):
+    with pytest.warns(UserWarning, match=f"{line.split()[0]} has no effect"):
+        assert entrant_from(f'base = "ppo"\n[filter]\n{line}').filter is not None
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [

@@ -52,5 +52,5 @@ def test_a_state_that_enters_only_through_a_jump_is_no_symmetry():
 
 
 def test_a_load_beyond_the_actuator_is_refused():
-    with pytest.raises(ProblemError, match="no equilibrium inside the limits"):
+    with pytest.raises(ProblemError, match="no equilibrium was found inside the limits"):
         plant_of(lambda x, u, p: [x[1], u[0] - 1.5], [1.0, None])

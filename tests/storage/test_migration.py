@@ -10,7 +10,7 @@ from safe_rl_gym import SafeMPC, SafetyFilter
 from safe_rl_gym.storage.agent_file import Saved
 from safe_rl_gym.storage.checked import Checked
 from safe_rl_gym.storage.format_1 import Posterior
-from tests.plants import built_in, column, drive, episode, full_ahead, shared_cart_problem
+from tests.plants import belief, built_in, column, drive, episode, full_ahead, shared_cart_problem
 
 FILES, CART = Path(__file__).with_name("format_1"), Path(__file__).parents[1] / "agent_format_1.npz"
 TASKS = ["ConstrainedCartPole", "KollerCartPole", "NoisyCartPole", "PlanarQuadrotor"]
@@ -44,17 +44,28 @@ def test_a_file_of_format_1_opens_whole(tmp_path):
     assert agent.last_decision.status == "certified"
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [task for task in TASKS if task != "NoisyCartPole"])
 def test_the_ranges_narrow_around_the_true_plant_and_stay_narrow(task):
     env = built_in(task)
     agent = SafeMPC.load(FILES / f"{task}.npz", env)
     first = shares_left(agent, env)
-    assert first.prod() < 0.5
+    assert first.min() < 0.7
     agent.learn(60)
     assert (shares_left(agent, env) <= first).all() and agent.advice is None
 
 
-@pytest.mark.parametrize("task", TASKS)
+def test_under_strong_bounded_noise_the_estimate_is_what_carries_over():
+    """The old floor is wider than the effect of any range, so no range can be cut on its word."""
+    env = built_in("NoisyCartPole")
+    agent, fresh = SafeMPC.load(FILES / "NoisyCartPole.npz", env), SafeMPC(env)
+    shares_left(agent, env)
+    truth = [env.unwrapped.parameters[name] for name in agent.parameter_ranges]
+    old, new = (np.abs(belief(each)[:, 0] - truth).sum() for each in (agent, fresh))
+    assert old < new / 2
+
+
+# The quadrotor's mass may change at each reset, so nothing that was learned may narrow its next episode.
+@pytest.mark.parametrize("task", [task for task in TASKS if task != "PlanarQuadrotor"])
 def test_the_first_episode_is_better_than_a_new_agents(task):
     env = built_in(task)
     old, new = (
