@@ -7,7 +7,7 @@ is made here ever guards a step.
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,7 @@ def box_without(box: Array, doubts: Sequence[Doubt]) -> Array:
 
 def plant_without(bounds: Bounds, doubts: Sequence[Doubt]) -> Plant:
     """It shares the compiled equations with the real one."""
-    plant, changes = copy.copy(bounds.plant), {}
+    plant, changes = copy.copy(bounds.plant), dict[str, Any]()
     for kind in {doubt.kind for doubt in doubts} - {RANGE}:
         changes[kind] = (
             bounds.model_error if kind == "model_error" else getattr(plant.declared, kind)

@@ -123,7 +123,7 @@ def _assumptions(plant: Plant, box: Array) -> list[str]:
     remaining = parameter_ranges(plant, box)
     for name, ends in zip(declared.parameter_names, declared.parameter_ranges.T, strict=True):
         lines.append(f"  {name} in {_declared(*ends)}{_narrowed(ends, np.array(remaining[name]))}")
-    for i in np.flatnonzero(np.logical_not(coefficients.plain)):
+    for i in np.flatnonzero(np.logical_not(coefficients.plain)).tolist():
         ends = coefficients.ranges[:, i]
         lines.append(
             f"  {coefficient_name(plant, i)}, learned as one number, in {numbers(ends)}"
@@ -140,7 +140,8 @@ def _estimates(safeguards: Safeguards, box: Array, beta: float | None) -> list[s
     plant, stride, found = safeguards.bounds.plant, safeguards.bounds.tick.stride, []
     probed = _probed_ranges(safeguards, box)
     names = [
-        ", ".join(coefficient_name(plant, i) for i in np.flatnonzero(each)) for each in (probed, ~probed)
+        ", ".join(coefficient_name(plant, i) for i in np.flatnonzero(each).tolist())
+        for each in (probed, ~probed)
     ]
     if probed.any():
         found.append(

@@ -52,8 +52,8 @@ def test_a_range_that_blocks_is_named():
     def windy(x, u, p):
         return [x[1], 3 * u[0] / p["mass"] + p["wind"]]
 
-    ranges = {"mass": (0.99, 1.01), "wind": (-2, 2)}
-    problem = cart_problem(windy, parameters=ranges, goal=[0.99, None], backup_gain=[-1, -1.5])
+    ranges = {"mass": (0.99, 1.01), "wind": (-2.6, 2.6)}
+    problem = cart_problem(windy, parameters=ranges, goal=[0.99, None])
     env = toy(problem, windy, mass=1.0, wind=0.0).unwrapped
     agent, (state, _) = SafeMPC(env), env.reset()
     with pytest.warns(StuckWarning, match="because of the range of 'wind'"):
