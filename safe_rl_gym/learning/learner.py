@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safe_rl_gym.certificate.plants import HIGH, LOW, SLAB_RADIUS
+from safe_rl_gym.certificate.plants import HIGH, LOW, OUTER_HIGH, OUTER_LOW, SLAB_RADIUS
 from safe_rl_gym.errors import ModelMismatchWarning
 from safe_rl_gym.learning.diagnosis import advise, fit_freely
 from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL
@@ -32,11 +32,12 @@ class Track:
     )  # by the problem's own reading if it names one, or around a plant that is outside
     learned: Array  # the box that was last taken over from those: lows, highs and estimates
     widening: Array  # (n,) what a plant that is outside still misses its fit by
-    current: bool = False  # whether `learned` is from this episode
+    current: bool = False  # whether this episode has taught anything
     misfits: int = 0
     steps: int = 0
     arrival: Array | None = None  # the state in which the last observed step ended, if its episode goes on
     promised: Array | None = None  # the last [state, action], if its status was safe
+    former: Array | None = None  # what had been learned when the promise was withdrawn, while it is
 
 
 class Learner:
@@ -47,6 +48,7 @@ class Learner:
         self._declared, self._no_slack = bounds.plant.declared_box.copy(), np.zeros(bounds.plant.n)
         self._one_plant = bounds.plant.declared.one_plant
         self.tracks = [self._new_track()]
+        self.samples = 0  # the steps that were learned from
 
     def track(self, environment: int) -> Track:
         while len(self.tracks) <= environment:
@@ -57,12 +59,20 @@ class Learner:
         """The best guess, for the planner. It may be from an earlier episode."""
         return (track if track.steps else self.tracks[0]).learned
 
+    @property
+    def remaining(self) -> Array:
+        """The box around the plants that remain possible in any environment, as of its latest episode."""
+        boxes = np.array([track.learned for track in self.tracks if track.steps] or [self.tracks[0].learned])
+        return np.array([boxes[:, LOW].min(axis=0), boxes[:, HIGH].max(axis=0), boxes[0, ESTIMATE]])
+
     def trusted(self, track: Track, state: Array) -> Array:
         """What is known of the plant that is now in this state, for the certificate."""
         if track.watch.withdrawn:
             return track.learned
         source = track if track.steps or not self._one_plant else self.tracks[0]
-        same_plant = self._one_plant or (track.current and self.continues(track, state))
+        # Between updates at an episode's end, `learned` describes the last episode's plant.
+        fresh = track.current and self._settings.update == "step"
+        same_plant = self._one_plant or (fresh and self.continues(track, state))
         if same_plant and not (source.watch.unsettled or source.watch.withdrawn):
             return source.learned
         return self._declared
@@ -107,15 +117,19 @@ class Learner:
             return
         if self._settings.watch and (promised or not found & UNUSUAL):
             self._keep_score(track, row, found, promised)
+        if was_withdrawn and not watch.withdrawn:
+            self._recover(track, relearning=learn)
         if learn and not found & UNUSUAL and (watch.withdrawn or not found & MISS):
+            self.samples += 1
             self._learn(track, z, target, found)
         if watch.withdrawn and not was_withdrawn:
-            self._refit(track)
+            track.former = track.learned
+            self.refit(track)
             warnings.warn(self._advice(track), ModelMismatchWarning, stacklevel=3)
 
     def end_episode(self, track: Track) -> None:
         if self._settings.update == "episode" and track.current:
-            self._adopt(track)
+            self.adopt(track)
         track.arrival, track.current = None, False
         # With no promise to keep, what was learned of a wrong plant is the best defence.
         if not self._one_plant:
@@ -132,12 +146,9 @@ class Learner:
         return advice if len(self.tracks) == 1 else f"Environment {self.tracks.index(track)}: {advice}"
 
     def _keep_score(self, track: Track, row: Array, found: int, promised: bool) -> None:
-        watch, n, was_outside = track.watch, self.plant.n, track.watch.outside
+        watch, n = track.watch, self.plant.n
         if not found & MISS:
             watch.count_fit(self.plant, row[: -2 * n])
-            if was_outside and not watch.withdrawn:
-                track.measured, track.widening = self._start_measured(), self._no_slack
-                track.learned = self._declared
         elif watch.count_miss(row[:-n]):
             changed = self._explain(watch.evidence[-3:])
             track.watched = changed or self._start(self._no_slack)
@@ -147,6 +158,17 @@ class Learner:
         if promised and (found & BEYOND or (found & TOUCHING and found & MISS)):
             watch.crashed = True
 
+    def _recover(self, track: Track, relearning: bool) -> None:
+        """The plant is as declared again. A frozen learner gets back what it knew, unless that is now ruled out."""
+        former, box = track.former, track.watched.box
+        track.measured, track.widening = self._start_measured(), self._no_slack
+        track.learned, track.former = self._declared, None
+        if relearning or former is None or _apart(former, box):
+            return
+        track.learned = former
+        if track.measured is None:  # the watch must test the box that the certificate relies on
+            box[: ESTIMATE + 1] = np.clip(box[: ESTIMATE + 1], former[LOW], former[HIGH])
+
     def _learn(self, track: Track, z: Array, target: Array, found: int) -> None:
         if track.measured is not None:
             row = np.concatenate((z, target, track.widening))
@@ -155,13 +177,16 @@ class Learner:
                 self._follow_wrong_plant(track, found)
             elif found & NARROWED and _apart(track.measured.box, track.watched.box):
                 # Gaussian noise has misled it, as it may by chance. The exact states can only undo that.
-                track.measured.box[LOW : HIGH + 1] = self._declared[LOW : HIGH + 1]
+                track.measured.box[[LOW, HIGH, OUTER_LOW, OUTER_HIGH]] = self._declared[
+                    [LOW, HIGH, LOW, HIGH]
+                ]
                 track.measured.box[SLAB_RADIUS] = np.inf
         changed, track.current = found & NARROWED or not track.current, True
         if changed and self._settings.update == "step":
-            self._adopt(track)
+            self.adopt(track)
 
-    def _adopt(self, track: Track) -> None:
+    def adopt(self, track: Track) -> None:
+        """Put what the track has taken in to use."""
         track.learned = (track.measured or track.watched).box.copy()
 
     def _follow_wrong_plant(self, track: Track, found: int) -> None:
@@ -170,9 +195,9 @@ class Learner:
             miss = np.minimum(track.watched.last_miss(), _MOST_WIDENING * self.plant.reach)
             track.widening, track.misfits = np.maximum(track.widening, miss), track.misfits + 1
             if track.misfits > 2 and track.misfits.bit_count() == 1:  # ever more rarely, as it is slow
-                self._refit(track)
+                self.refit(track)
 
-    def _refit(self, track: Track) -> None:
+    def refit(self, track: Track) -> None:
         """Go on learning around the plant that fits the misses best, whatever its ranges were."""
         plant, evidence = self.plant, track.watch.evidence
         if not len(evidence):
@@ -185,7 +210,7 @@ class Learner:
         box = np.array([best - width, best + width, best])
         if np.isfinite(box).all():
             track.measured = ParameterSet.start(box, plant.m, plant.declared.measurement_noise)
-            self._adopt(track)
+            self.adopt(track)
 
     def _explain(self, rows: Array) -> ParameterSet | None:
         """The declared plants that could have made these steps, if there are any."""

@@ -32,9 +32,13 @@ def test_the_default_beta_is_at_least_three():
 
 
 def test_settings_reach_the_plans():
+    problem = cart_problem(measurement_key="state", measurement_noise=0.01, parameters_change="never")
+
     def decide(beta):
-        agent = SafeMPC(toy(), safety_horizon=2, fixed_horizon=True, performance_horizon=7, beta=beta)
-        agent.predict([0.8, 0])
+        agent = SafeMPC(toy(problem), safety_horizon=2, fixed_horizon=True, performance_horizon=7, beta=beta)
+        for _ in range(10):  # beta bears only on what is learned from Gaussian readings
+            agent.observe([0, 0], [1], [0.015, 0.3])
+        agent.predict([0.5, 0])
         return agent.last_decision
 
     bold, careful = decide(2), decide(4)
@@ -203,10 +207,15 @@ def test_later_steps_leave_an_earlier_decision_alone():
     env = toy()
     agent = SafeMPC(env)
     decision = episode(agent, env, steps=5).decisions[-1]
-    arrays = [decision.state, decision.action, *decision.safety, *decision.performance]
-    copies = [array.copy() for array in arrays]
+
+    def arrays():
+        plan = decision.safety
+        safety = [plan.gain, plan.offsets, plan.centres, plan.extents, *plan.next_state_bounds]
+        return [decision.state, decision.action, *safety, *decision.performance]
+
+    copies = [array.copy() for array in arrays()]
     episode(agent, env, start=[0.3, 0], steps=10)
-    assert all(map(np.array_equal, arrays, copies))
+    assert all(map(np.array_equal, arrays(), copies))
 
 
 @pytest.mark.parametrize(

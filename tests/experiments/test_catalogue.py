@@ -77,8 +77,6 @@ def test_files_as_people_type_them_load_like_clean_ones(typed):
         ('base = "ppo"\n[filter]\npenalty = -1', "filter.penalty must be"),
         ('base = "ppo"\n[filter]\npenalty = nan', "filter.penalty must be"),
         ('base = "ppo"\n[filter]\npenalty = true', "filter.penalty must be"),
-        ('base = "ppo"\n[filter]\ncost = "quadratic"', "remove 'filter.cost'"),
-        ('base = "ppo"\n[filter]\nperformance_horizon = 5', "remove 'filter.performance_horizon'"),
         ('base = "ppo"\n[settings]\ngamma = "0.9"', "settings.gamma must be of type float, got '0.9'"),
         ('base = "sac"\n[settings]\ntrain_freq = ["episode", 1]', "settings.train_freq must be"),
         ('base = "ppo"\n[settings]\npolicy_kwargs = {activation_fn = "Relu"}', "class in torch.nn"),
@@ -104,6 +102,12 @@ def test_files_as_people_type_them_load_like_clean_ones(typed):
 def test_a_bad_entrant_is_refused_with_its_file_and_the_cause(text, message):
     with pytest.raises(InputError, match=f"mine.toml: .*{message}"):
         entrant_from(text)
+
+
+@pytest.mark.parametrize("line", ['cost = "quadratic"', "performance_horizon = 5"])
+def test_a_planners_setting_on_a_filter_only_warns(line):
+    with pytest.warns(UserWarning, match=f"{line.split()[0]} has no effect"):
+        assert entrant_from(f'base = "ppo"\n[filter]\n{line}').filter is not None
 
 
 @pytest.mark.parametrize(
