@@ -13,6 +13,7 @@ from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.enclosure import enclose
 from safe_rl_gym.numerics.graphs import applied, arguments, nodes, replaced, terms_of
 from safe_rl_gym.plant.declaration import Declaration
+from safe_rl_gym.plant.sizes import MAX_PARAMETERS
 
 _CELLS = 1024  # into which an operation's arguments are split, to bound its result
 _LOOSEST = 1.25  # a term whose bound is this much wider than its sampled values stays as it is
@@ -38,13 +39,17 @@ def find_coefficients(declared: Declaration) -> Coefficients:
     uses = np.bincount([index for each in members for index in each], minlength=p.numel())
     bounds = {p[i].element_hash(): declared.parameter_ranges[:, i] for i in range(p.numel())}
 
-    merged = []
+    merged, remaining, room = [], uses.copy(), MAX_PARAMETERS - np.count_nonzero(uses)
     for term, inside in zip(terms, members, strict=True):
         values, monotone = _sample(term, p, declared, inside)
         if (len(inside) > 1 and (uses[list(inside)] == 1).all()) or not monotone:
             low, high = _bound(term, bounds)
-            if 0 < high - low <= _LOOSEST * np.ptp(values):
+            # A term takes the place of those of its parameters that no other term still uses.
+            freed = (remaining[list(inside)] == 1).sum()
+            if 0 < high - low <= _LOOSEST * np.ptp(values) and room + freed > 0:
                 merged.append((term, inside, (low, high)))
+                remaining[list(inside)] -= 1
+                room += freed - 1
     fresh = ca.SX.sym("coefficient", len(merged))
     result = replaced(result, {term.element_hash(): fresh[i] for i, (term, _, _) in enumerate(merged)})
     kept = [i for i in range(p.numel()) if ca.depends_on(result, p[i])]
