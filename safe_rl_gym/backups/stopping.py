@@ -83,10 +83,11 @@ def why_not_parked(
     drifting = ", ".join(names[parked & ~braked])
     x, p = ca.SX.sym("x", plant.n), ca.SX.sym("p", plant.k)
     closed = ca.Function("closed", [x, p], [plant.coefficients.equations(x, _law(plant, stop, x), p)])
+    read = np.array(ca.which_depends(_law(plant, stop, x), x, 1, False))
     causes = {
         "model_error": declared.model_error is not None and declared.model_error[parked].any(),
         "disturbance": declared.disturbance.any(),
-        "sensor_noise": declared.sensor_noise[braked].any(),
+        "sensor_noise": declared.sensor_noise[braked | read].any(),
         "a jump in the equations": braked.any()
         and bool(states_behind_jumps(closed) & set(np.flatnonzero(braked))),
     }
@@ -95,7 +96,7 @@ def why_not_parked(
 
 
 def parking_backup(home: Linearised, stop: Stop, braked: NDArray[np.bool_], family: int) -> Backup | None:
-    """The law, with the slopes that `certificate.parking` needs. None if the states that are not parked never settle."""
+    """The law, with the slopes that `certificate.parking` needs. None if the unparked states never settle."""
     parked = home.bounds.parked
     horizon = home.horizon(stop.gain, braked | ~parked)
     if horizon == np.inf:
