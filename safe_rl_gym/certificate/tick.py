@@ -107,7 +107,9 @@ def saturate(model: Model, tick: Tick) -> None:
         over_slope, over_gap = _ramp(over, radius)
         tick.slope[j] = slope = 1 - under_slope - over_slope
         tick.inputs[j] = inputs = abs(slope) * at(tick.noise, j) + under_gap + over_gap + model.disturbance[j]
-        flow.centre[n + j] = centre + (under_slope * under + under_gap) - (over_slope * over + over_gap)
+        # As a blend, since a huge wanted action would swallow the limit in a difference.
+        limits = under_slope * model.low[n + j] + over_slope * model.high[n + j]
+        flow.centre[n + j] = slope * centre + limits + under_gap - over_gap
         flow.radius[n + j] = abs(slope) * at(tick.swing, j) + inputs
     for mix in range(model.mixes):
         off_centre, radius = at(tick.shift, m + mix), at(tick.swing, m + mix)
@@ -125,6 +127,11 @@ def enclose_plant(model: Model, plants: Plants, tick: Tick, guided: bool) -> Non
     enclose_step(model.tick, tick.flow, width(model, plants), guided)
     tick.residuals = 0
     for i in range(n):
+        # Unlike the action, a disturbance may change within a stride, and so gain from a response that turns back.
+        for j in range(m if model.tick.stride > 1 else 0):
+            gained = 2 * at(tick.flow.detour, i, n + j) * model.disturbance[j]
+            result.remainder[i] = at(result.remainder, i) + gained
+            tick.flow.allowance[i] = at(tick.flow.allowance, i) + gained
         for source in range(n):
             tick.closed[i, source] = at(result.slopes, i, source)
         for j in range(m):

@@ -54,6 +54,7 @@ class Flow(Record):
     guide: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # see `enclose_step`
     spread: Annotated[Array, MAX_STATES, LANES]
     bulge: Annotated[Array, MAX_STATES, LANES]  # how far the steps within a stride stray from its chord
+    detour: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # how far each slope turns back in a stride
     widening: Annotated[Array, MAX_STATES]  # added to each step's error, while the model is in doubt
     point: Annotated[Array, MAX_INPUTS + 1, LANES]  # `advance` works on this
     substep: Affine
@@ -63,6 +64,8 @@ class Flow(Record):
     kernel_input: Annotated[Array, 2 * MAX_INPUTS + MAX_MIXES, LANES]
     kernel_output: Annotated[Array, MAX_STATES * (MAX_INPUTS + 2), LANES]
     coarse: Annotated[Array, MAX_STATES, LANES]
+    strays: Annotated[Array, 2, MAX_STATES, LANES]
+    earlier: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # the slopes, a substep ago
 
 
 @native
@@ -102,6 +105,8 @@ def enclose_step(stepper: Stepper, flow: Flow, width: int, guided: bool) -> None
     result = flow.following
     _enclose_map(stepper, flow, width, guided, result)
     _estimate_integration_error(stepper, flow)
+    if stepper.stride > 1:
+        _widen_bulge(stepper.n, flow, width)
     _add_model_error(stepper, flow, width)
     for i in range(stepper.n):
         result.remainder[i] = at(result.remainder, i) + at(flow.allowance, i)
@@ -111,6 +116,8 @@ def enclose_step(stepper: Stepper, flow: Flow, width: int, guided: bool) -> None
 def _enclose_map(stepper: Stepper, flow: Flow, width: int, guided: bool, result: Affine) -> None:
     """The integrator's own result, substep by substep."""
     _enclose_substep(stepper, flow, flow.centre, flow.radius, width, guided, result)
+    if stepper.stride > 1:
+        _follow_slopes(stepper.n, flow, width, True)
     for done in range(1, stepper.substeps):
         for j in range(stepper.inputs):
             flow.point[j], flow.start_radius[j] = at(flow.centre, j), at(flow.radius, j)
@@ -123,6 +130,28 @@ def _enclose_map(stepper: Stepper, flow: Flow, width: int, guided: bool, result:
             flow.point[i], flow.start_radius[i] = at(result.value, i), radius
         _enclose_substep(stepper, flow, flow.point, flow.start_radius, width, False, flow.substep)
         _chain(stepper.n, width, flow.substep, result, flow.stage)
+        if stepper.stride > 1:
+            _follow_slopes(stepper.n, flow, width, False)
+
+
+@native
+def _follow_slopes(n: int, flow: Flow, width: int, first: bool) -> None:
+    """A slope's detour is half of what it has travelled beyond the distance from its start."""
+    for i in range(n):
+        for j in range(width):
+            now, detour = at(flow.following.slopes, i, j) - (1.0 if i == j else 0.0), spread(0)
+            if not first:
+                before = at(flow.earlier, i, j)
+                detour = at(flow.detour, i, j) + (abs(before) + abs(now - before) - abs(now)) / 2
+            flow.earlier[i, j], flow.detour[i, j] = now, detour
+
+
+@native
+def _widen_bulge(n: int, flow: Flow, width: int) -> None:
+    """From the box's centre to all of it. A response that peaks and fades within a stride shows at neither end."""
+    for i in range(n):
+        for j in range(width):
+            flow.bulge[i] = at(flow.bulge, i) + at(flow.detour, i, j) * at(flow.radius, j)
 
 
 @native
@@ -208,7 +237,7 @@ def _chain(n: int, width: int, later: Affine, result: Affine, spare: Affine) -> 
 
 @native
 def _estimate_integration_error(stepper: Stepper, flow: Flow) -> None:
-    """Estimates at the box's centre: the integrator's error, by halving its steps, and the bulge half-way."""
+    """Estimates at the box's centre: the integrator's error, by halving its steps, and the bulge."""
     n, result, integrated = stepper.n, flow.following, stepper.stages > 1
     for i in range(n):
         flow.bulge[i] = flow.allowance[i] = spread(0)
@@ -219,19 +248,33 @@ def _estimate_integration_error(stepper: Stepper, flow: Flow) -> None:
     advance(stepper, flow, stepper.substeps, stepper.h)
     for i in range(n):
         flow.coarse[i], flow.point[i] = at(flow.point, i), at(flow.centre, i)
-    half, h = (stepper.substeps, stepper.h / 2) if integrated else (stepper.substeps // 2, stepper.h)
-    advance(stepper, flow, half, h)
+    count, h = (2 * stepper.substeps, stepper.h / 2) if integrated else (stepper.substeps, stepper.h)
     if stepper.stride > 1:
-        share = half * h / (stepper.substeps * stepper.h)
-        for i in range(n):
-            chord = (1 - share) * at(flow.centre, i) + share * at(flow.coarse, i)
-            flow.bulge[i] = abs(at(flow.point, i) - chord) / (4 * share * (1 - share))
+        _measure_bulge(stepper, flow, count, h)
+    else:
+        advance(stepper, flow, count, h)
     if integrated:
-        advance(stepper, flow, half, h)
         for i in range(n):
             correction = at(flow.point, i) - at(flow.coarse, i)
             result.value[i] = at(result.value, i) + correction
             flow.allowance[i] = abs(correction)
+
+
+@native
+def _measure_bulge(stepper: Stepper, flow: Flow, count: int, h: float) -> None:
+    """Advance through a stride. A fast mode may peak anywhere in it, so every substep is looked at."""
+    for i in range(stepper.n):
+        flow.strays[0, i] = flow.strays[1, i] = spread(0)
+    for done in range(1, count + 1):
+        advance(stepper, flow, 1, h)
+        share = done / count
+        for i in range(stepper.n):
+            before, middle = at(flow.strays, 0, i), at(flow.strays, 1, i)
+            after = at(flow.point, i) - ((1 - share) * at(flow.centre, i) + share * at(flow.coarse, i))
+            # The most that a parabola through the three adds, if it peaks nearest to the middle one.
+            peak = abs(middle) + abs(after - before) / 8
+            flow.bulge[i] = larger(at(flow.bulge, i), peak)
+            flow.strays[0, i], flow.strays[1, i] = middle, after
 
 
 @native
