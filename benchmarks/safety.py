@@ -2,7 +2,6 @@
 
 import warnings
 from collections import Counter
-from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +17,7 @@ from benchmarks.common import (
     print_table,
     run_sections,
 )
+from benchmarks.faults import faulty_solver
 from benchmarks.hostile import POLICIES, attack
 from safe_rl_gym import ModelMismatchWarning, SafeMPC, SafetyFilter
 from safe_rl_gym.envs import ENV_IDS
@@ -187,15 +187,8 @@ def wrong() -> None:
 
 
 def faulty_run(garbage: bool, share: float, seed: int) -> Counter:
-    solve, rng = QuadraticProgram.solve, np.random.default_rng(seed)
     env, problem = make(CART_POLE)
-
-    def faulty(program: QuadraticProgram) -> np.ndarray | None:
-        if rng.random() >= share:
-            return solve(program)
-        return rng.normal(size=len(program.gradient)) * 10 ** rng.uniform(-2, 2) if garbage else None
-
-    with mock.patch.object(QuadraticProgram, "solve", faulty):
+    with faulty_solver("garbage" if garbage else "failure", share, seed):
         agent = SafeMPC(env, seed=seed)
         episodes = total([play(env, problem, agent, 100 * seed + k)[0] for k in range(8)])
         hostile = total([filtered(CART_POLE, {}, policy, 400, seed) for policy in POLICIES])

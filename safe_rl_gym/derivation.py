@@ -59,7 +59,10 @@ class Safeguards:
 
     @cached_property
     def _records(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.bounds.build(self.probed), build_laws(self.backups)
+        models = self.bounds.build(self.probed)
+        for backup in self.backups:
+            models["curved"][0, : len(backup.resonant)] |= backup.resonant
+        return models, build_laws(self.backups)
 
     def __reduce__(
         self,
@@ -75,6 +78,8 @@ def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
     probed, (backups, count) = False, _best_regulators(places, rests, False)
     if count < _ENOUGH * len(rests) and (other := _best_regulators(places, rests, True))[1] > count + 1:
         probed, (backups, count) = True, other
+    if not backups and plant.declared.backup_gain is not None and plant.declared.backup is None:
+        raise ProblemError(explain_refusal(places[0], None, derive))
     for stop in stops(places[0]):
         # Regulators hold all of a plant that one linearisation describes.
         if stop.kind is Kind.OWN or len(places) > 1 or not backups:
@@ -88,9 +93,9 @@ def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
         return Safeguards(bounds, tuple(backups), probed)
 
     obstacle = None
-    for stop in stops(places[0]):
-        found = find_parked(plant, stop)
-        if found is None or (obstacle := why_not_parked(plant, stop, *found)):
+    parkings = ((stop, found) for stop in stops(places[0]) for found in find_parked(plant, stop))
+    for stop, found in parkings:
+        if obstacle := why_not_parked(plant, stop, *found):
             continue
         parked = Bounds(plant, plant.clock(choose_stride(plant, stop.gain)), found[1], rng)
         backup = parking_backup(Linearised(parked, plant.anchor), stop, found[0], 0)

@@ -88,7 +88,7 @@ def remedy(doubts: Sequence[Doubt]) -> str:
 
 
 def box_without(box: Array, doubts: Sequence[Doubt]) -> Array:
-    box = box.copy()
+    box = box[: ESTIMATE + 1].copy()
     for i in _entries(doubts, RANGE):
         box[:, i] = box[ESTIMATE, i] + _LEFT * (box[:, i] - box[ESTIMATE, i])
     return box

@@ -39,7 +39,7 @@ class Parking:
 class Backup:
     """The law u = clip(gain @ x + offset + own(x)). A plan may choose the offset, and with it where to rest.
 
-    All but the law itself and `parking` only helps to find a plan, or to keep its enclosure tight.
+    All but the law itself, `parking` and `resonant` only helps to find a plan, or to keep its enclosure tight.
     """
 
     kind: Kind
@@ -52,6 +52,7 @@ class Backup:
         Array  # (limits + mixes, 1 + k) how far noise, and a unit of each coefficient, move each one's value
     )
     growth: Array  # (limits, GROWTH_TICKS) the share of the noise's margin that each first tick needs
+    resonant: NDArray[np.bool_]  # (k,) whether a value inside a coefficient's range rings more than both ends
     metric: Array  # (n, n) in which it contracts
     harm: Array  # (n + m,) the size, in that metric, of what a unit error in each state or action does
     own: tuple[Kernel, Kernel] | None = None  # x -> u, and [centre, radius] -> [value, remainder, slopes]
@@ -83,7 +84,6 @@ class Law(Record):
     parked: Annotated[Indices, MAX_STATES]
     margins: Annotated[Array, MAX_LIMITS + MAX_MIXES, 1 + MAX_PARAMETERS]
     growth: Annotated[Array, MAX_LIMITS + MAX_MIXES, GROWTH_TICKS]
-    tune: Annotated[Array, 8]
 
 
 def build_laws(backups: Sequence[Backup]) -> np.ndarray:
@@ -98,7 +98,6 @@ def build_laws(backups: Sequence[Backup]) -> np.ndarray:
             harm=backup.harm,
             margins=backup.margins,
             growth=backup.growth,
-            tune=np.array(eval(__import__('os').environ.get('TUNE','1.2,.05,.04,.97,0'))),
             fixed=bool(backup.own or backup.parking),
         )
         if backup.own:

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import solve_discrete_lyapunov
 
 from safe_rl_gym.backups.backup import GROWTH_TICKS, MAX_TICKS, Backup, Kind
@@ -12,6 +13,7 @@ from safe_rl_gym.plant.plant import ACTION_SECANT, STATE_SECANT
 
 _SETTLED = 0.06  # the share of a deviation that may be left at the horizon
 _LEAST_HORIZON = 6
+_GRID, _RINGING = 9, 0.1  # values along a range; the share of a limit's largest response that counts as more
 
 
 class Linearised:
@@ -103,9 +105,34 @@ class Linearised:
             horizon=ticks,
             margins=np.column_stack([noise[-1], lasting]) * self.units[:, None],
             growth=(noise[:GROWTH_TICKS] / np.maximum(noise[-1], 1e-300)).T,
+            resonant=self._resonant(gain, ticks),
             metric=metric / np.outer(scale[:n], scale[:n]),
             harm=np.sqrt(np.r_[np.diag(metric), np.diag(self.b.T @ metric @ self.b)]) / scale,
         )
+
+    @cached_property
+    def _along_ranges(self) -> tuple[Array, Array]:
+        """The a and b of the plants with each coefficient in turn moved along its range."""
+        plant = self.plant
+        grid = np.linspace(*plant.coefficients.ranges, _GRID)
+        plants = np.where(np.eye(plant.k, dtype=bool)[:, None], grid, plant.nominal)
+        return plant.scaled(plant.linearise(self.bounds.tick, self.anchor, plants.reshape(-1, plant.k)))
+
+    @np.errstate(all="ignore")
+    def _resonant(self, gain: Array, ticks: int) -> NDArray[np.bool_]:
+        """(k,) whether a value inside a range passes more of a deviation on to a state than both ends do."""
+        k, n = self.plant.k, self.plant.n
+        if not k:
+            return np.zeros(0, bool)
+        a, b = self._along_ranges
+        closed = a + b @ gain
+        power, energy = closed, np.zeros_like(closed)
+        for _ in range(ticks):
+            energy += power**2
+            power = power @ closed
+        sizes = np.sqrt(energy).reshape(k, _GRID, n, n)
+        ends = sizes[:, [0, -1]].max(axis=1)
+        return (sizes.max(axis=1) - ends > _RINGING * ends.max(axis=2, keepdims=True)).any(axis=(1, 2))
 
 
 def settling_ticks(radius: float, states: int) -> float:

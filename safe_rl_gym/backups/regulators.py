@@ -132,4 +132,5 @@ def _travel_time(home: Linearised, gain: Array, horizon: float) -> float:
     delay = np.abs(lags[-1, :n]).max(axis=0).mean()
     nearness = lost[walls & np.isfinite(room)].max(initial=0)
     starved = np.maximum(noise / room - 0.6, 0).max()
-    return float((crossing + delay + 0.1 * horizon) * (1 + _NEARNESS * nearness + 10 * starved))
+    spare = max(1 - (noise / room)[n:size].max(), 0.2)  # of the actions, for the unknown coefficients
+    return float((crossing + delay + 0.1 * horizon) * (1 + _NEARNESS * nearness + 10 * starved) / spare)

@@ -56,23 +56,22 @@ def settling_backup(places: list[Linearised], stop: Stop, family: int) -> Backup
     return None
 
 
-def find_parked(plant: Plant, stop: Stop) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
+def find_parked(plant: Plant, stop: Stop) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
     """(braked, parked): states that the law takes to zero, and all that provably stand still once they are.
 
-    None if no state is left where it stops. The proof is CasADi's: their rates simplify to exactly zero.
+    Each leaves some state where it stops. The proof is CasADi's: their rates simplify to exactly zero.
     """
     declared, n = plant.declared, plant.n
     if stop.action.astype(np.float32).tolist() != stop.action.tolist():
-        return None
+        return
     x, p = ca.SX.sym("x", n), ca.SX.sym("p", plant.k)
-    for braked in (np.zeros(n, bool), _speeds(plant)):
+    for braked in np.unique([np.zeros(n, bool), _speeds(plant)], axis=0):
         stopped = ca.vcat([0 if zero else x[i] for i, zero in enumerate(braked)])
         rate = plant.coefficients.equations(stopped, _law(plant, stop, ca.SX(stopped)), p)
         rate = rate if declared.continuous else rate - stopped
         parked = np.array([rate[i].is_zero() for i in range(n)])
         if (parked & ~braked).any() and parked[braked].all():
-            return braked, parked
-    return None
+            yield braked, parked
 
 
 def why_not_parked(

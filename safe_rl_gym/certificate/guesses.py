@@ -5,26 +5,22 @@ cannot accept an unsafe one. Which ranges are probed, the report says.
 """
 
 from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.certificate.parking import parked_change
 from safe_rl_gym.certificate.plants import HIGH, LANE_SPLITS, LOW, MAX_SPLITS, Plants
 from safe_rl_gym.certificate.sets import MAX_GENERATORS, Tube, reach
 from safe_rl_gym.certificate.tail import Tail, follow_centre
 from safe_rl_gym.certificate.tick import Tick
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.lanes import at, larger, largest, smaller, spread
+from safe_rl_gym.numerics.lanes import at, larger, largest, run_kernel, smaller, spread
 from safe_rl_gym.numerics.native import native
 from safe_rl_gym.plant.model import Model
 
 _COVERABLE = 0.12  # the influence on a state that the enclosure covers with little loss
-_PATH_SLACK, _NOISE_SLACK, _LEAST_SLACK = (
-    0.1,
-    1.5,
-    1e-3,
-)  # a box's room beyond the path; of the noise; in scales
+# A box's room: in shares of the path, times the noise, and in scales.
+_PATH_SLACK, _NOISE_SLACK, _LEAST_SLACK = 0.1, 1.5, 1e-3
 _TIGHT_SLACK = 1.08  # where the remainder grows with the box
-_GROWTH, _LEAST_GROWTH = (
-    0.5,
-    0.015,
-)  # a box grows beyond what its last try took up: by shares of that excess, and of itself
+# A box grows beyond what its last try took up: by shares of that excess, and of itself.
+_GROWTH, _LEAST_GROWTH = 0.5, 0.015
 _HOPELESS = 3.0  # in scales
 NEGLIGIBLE = 0.1  # of a tick's largest new generator
 _CURVED, _GUIDE_SLACK = 0.1, 1.05
@@ -108,45 +104,72 @@ def guess_box(
             tail.high[row] = larger(at(tail.high, row), value) if t else value
         follow_centre(n, tick, tail)
 
-    speed = spread(0)
-    for i in range(n):
-        if law.braked[i]:
-            speed = larger(speed, (abs(at(tube.centre, i)) + at(tube.radius, i)) / model.scale[i])
     for row in range(boxed):
         low, high, scale = at(tail.low, row), at(tail.high, row), model.scale[min(row, n + model.m - 1)]
         if row < n + model.m and not largest(high - low) < _HOPELESS * scale:
             return False
         now = at(tube.radius, row) if row < n else reach(tube, tick.gain, row - n)
-        noise = larger(
-            now, expected_margin(law, plants, row if row < n + model.m else model.limits + row - n - model.m)
-        )
-        slack = (
-            (_TIGHT_SLACK if curved and (row >= n or model.bends[row]) else _NOISE_SLACK) * noise
-            + _PATH_SLACK * (high - low)
-            + _LEAST_SLACK * scale
-        )
+        limit = row if row < n + model.m else model.limits + row - n - model.m
+        noise = larger(now, expected_margin(law, plants, limit))
+        factor = _TIGHT_SLACK if curved and (row >= n or model.bends[row]) else _NOISE_SLACK
+        slack = factor * noise + _PATH_SLACK * (high - low) + _LEAST_SLACK * scale
         if row < n:
             slack += (0.0 if model.bends[row] else _NOISE_SLACK) * noise + 2 * at(tail.bulge, row)
-            if law.parked[row]:
-                slack = now + (_NOISE_SLACK * speed + _LEAST_SLACK**2) * scale
         tail.low[row], tail.high[row] = low - slack, high + slack
-        if row < n and law.braked[row]:
-            tail.high[row] = ((1 + _PATH_SLACK) * speed + _LEAST_SLACK**3) * scale
-            tail.low[row] = -at(tail.high, row)
-        elif row >= n and law.parking:  # its action follows from the box of the braked states
-            centre, slack = at(tick.wanted, row - n), spread(_LEAST_SLACK**2 * scale)
-            for i in range(n):
-                centre += at(tick.gain, row - n, i) * (
-                    (at(tail.high, i) + at(tail.low, i)) / 2 - at(flow.centre, i)
-                )
-                slack += (
-                    (1 + _PATH_SLACK)
-                    * abs(at(tick.gain, row - n, i))
-                    * (at(tail.high, i) - at(tail.low, i))
-                    / 2
-                )
-            tail.low[row], tail.high[row] = centre - slack, centre + slack
+    if law.parking:
+        _guess_parked_states(model, law, tube, tick, tail)
+        _guess_braking_actions(model, tick, tail)
     return True
+
+
+@native
+def _guess_parked_states(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> None:
+    """A box of speeds that the law shrinks, and room for all the travel that it leaves."""
+    n, k, flow = model.n, model.k, tick.flow
+    for i in range(n):
+        centre, radius = (at(tail.high, i) + at(tail.low, i)) / 2, (at(tail.high, i) - at(tail.low, i)) / 2
+        if law.braked[i]:
+            speed = abs(at(tube.centre, i)) + at(tube.radius, i)
+            centre, radius = spread(0), (1 + _PATH_SLACK) * speed + _LEAST_SLACK**3 * model.scale[i]
+        flow.kernel_input[i], flow.kernel_input[n + k + i], tail.spare[i] = centre, radius, radius
+    for i in range(k):
+        source = n + model.m + i
+        flow.kernel_input[n + i], flow.kernel_input[2 * n + k + i] = (
+            at(flow.centre, source),
+            at(flow.radius, source),
+        )
+    run_kernel(law.parking, flow.kernel_input, flow.kernel_output)
+
+    shrinkage = spread(0)
+    for i in range(n):
+        if law.braked[i]:
+            shrinkage = larger(shrinkage, (1 + at(flow.kernel_output, i * n + i)) / 2)
+    for _ in range(n):  # a speed that another one feeds needs the more room
+        for i in range(n):
+            if law.braked[i]:
+                tail.spare[i] = larger(
+                    at(tail.spare, i), parked_change(n, law, flow, tail.spare, i) / shrinkage
+                )
+    for i in range(n):
+        if law.braked[i]:
+            tail.low[i], tail.high[i] = -at(tail.spare, i), at(tail.spare, i)
+        elif law.parked[i]:
+            travel = parked_change(n, law, flow, tail.spare, i) / abs(1 - shrinkage)
+            slack = at(tube.radius, i) + _NOISE_SLACK * travel + _LEAST_SLACK**2 * model.scale[i]
+            tail.low[i], tail.high[i] = at(tube.centre, i) - slack, at(tube.centre, i) + slack
+
+
+@native
+def _guess_braking_actions(model: Model, tick: Tick, tail: Tail) -> None:
+    """They follow from the box of states."""
+    n, m = model.n, model.m
+    for j in range(m + model.mixes):
+        centre, slack = at(tick.wanted, j), spread(_LEAST_SLACK**2 * model.scale[n + min(j, m - 1)])
+        for i in range(n):
+            low, high, gain = at(tail.low, i), at(tail.high, i), at(tick.gain, j, i)
+            centre += gain * ((high + low) / 2 - at(tick.flow.centre, i))
+            slack += (1 + _PATH_SLACK) * abs(gain) * (high - low) / 2
+        tail.low[n + j], tail.high[n + j] = centre - slack, centre + slack
 
 
 @native

@@ -10,8 +10,9 @@ from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.sets import Tube
 from safe_rl_gym.certificate.tick import Tick
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.lanes import at, larger, largest, run_kernel, spread
+from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, run_kernel, spread
 from safe_rl_gym.numerics.native import native
+from safe_rl_gym.plant.flow import Flow
 from safe_rl_gym.plant.model import Model
 
 
@@ -26,11 +27,7 @@ def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube, changes: Array)
 
     shrinkage = spread(0)
     for i in range(n):
-        change = spread(0)
-        for j in range(n):
-            if law.braked[j]:
-                change += at(flow.kernel_output, j * n + i) * at(flow.radius, j)
-        changes[i] = change
+        changes[i] = change = parked_change(n, law, flow, flow.radius, i)
         if law.braked[i]:
             if largest(abs(at(flow.centre, i))) != 0:
                 return False
@@ -44,6 +41,16 @@ def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube, changes: Array)
             if not largest(furthest - at(flow.radius, i)) <= 0:
                 return False
     return True
+
+
+@native
+def parked_change(n: int, law: Law, flow: Flow, speeds: Array, i: int) -> Lanes:
+    """The most that braked states of these sizes add to state i in a tick, by the slopes in the kernel's output."""
+    change = spread(0)
+    for j in range(n):
+        if law.braked[j]:
+            change += at(flow.kernel_output, j * n + i) * at(speeds, j)
+    return change
 
 
 @native

@@ -17,6 +17,7 @@ LOW, HIGH, ESTIMATE = 0, 1, 2  # the rows of a box of coefficients
 # One that is learned also has the ranges that it started from, and a slab for each coefficient i:
 # it is within the radius of the centre + the sum over j < i of box[SHEAR + j, i] * coefficient j.
 OUTER_LOW, OUTER_HIGH, SLAB_CENTRE, SLAB_RADIUS, SHEAR = range(3, 8)
+NO_SLAB = 1e300  # a radius
 LANE_SPLITS = LANES.bit_length() - 1
 MAX_SPLITS = LANE_SPLITS + 3
 

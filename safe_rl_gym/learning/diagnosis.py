@@ -75,7 +75,8 @@ def _on_varying(plant: Plant, boxes: Array) -> str:
     )
     advice = (
         f"each step fits the ranges, but {names} would have to change between steps, and a range stands for a "
-        "constant. Bound the effect of whatever varies, or is missing from the equations, with model_error or disturbance"
+        "constant. Bound the effect of whatever varies, or is missing from the equations, with model_error "
+        "or disturbance"
     )
     return (
         advice
@@ -88,7 +89,8 @@ def _on_ranges(bounds: Bounds, evidence: Array) -> str:
     (low, high), (best, left) = declared.parameter_ranges, fit_freely(bounds, evidence)
     outside = np.maximum(low - best, best - high) / (high - low)
     advice = [
-        f"widen the range of {declared.parameter_names[i]!r}, now ({low[i]:g}, {high[i]:g}), to hold about {best[i]:.3g}"
+        f"widen the range of {declared.parameter_names[i]!r}, now ({low[i]:g}, {high[i]:g}), "
+        f"to hold about {best[i]:.3g}"
         for i in np.argsort(-outside)
         if outside[i] > 1e-9
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safe_rl_gym.certificate.plants import HIGH, LOW, OUTER_HIGH, OUTER_LOW, SLAB_RADIUS
+from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW, NO_SLAB, OUTER_HIGH, OUTER_LOW, SLAB_RADIUS
 from safe_rl_gym.errors import ModelMismatchWarning
 from safe_rl_gym.learning.diagnosis import advise, fit_freely
 from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL
@@ -62,7 +62,8 @@ class Learner:
     @property
     def remaining(self) -> Array:
         """The box around the plants that remain possible in any environment, as of its latest episode."""
-        boxes = np.array([track.learned for track in self.tracks if track.steps] or [self.tracks[0].learned])
+        used = [track for track in self.tracks if track.steps] or self.tracks[:1]
+        boxes = np.array([track.learned[: ESTIMATE + 1] for track in used])
         return np.array([boxes[:, LOW].min(axis=0), boxes[:, HIGH].max(axis=0), boxes[0, ESTIMATE]])
 
     def trusted(self, track: Track, state: Array) -> Array:
@@ -180,7 +181,7 @@ class Learner:
                 track.measured.box[[LOW, HIGH, OUTER_LOW, OUTER_HIGH]] = self._declared[
                     [LOW, HIGH, LOW, HIGH]
                 ]
-                track.measured.box[SLAB_RADIUS] = np.inf
+                track.measured.box[SLAB_RADIUS] = NO_SLAB
         changed, track.current = found & NARROWED or not track.current, True
         if changed and self._settings.update == "step":
             self.adopt(track)

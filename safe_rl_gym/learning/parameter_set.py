@@ -5,7 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from safe_rl_gym.learning.narrowing import MAX_LOG, Narrowing, take_in
+from safe_rl_gym.certificate.plants import NO_SLAB
+from safe_rl_gym.learning.narrowing import Narrowing, take_in
+from safe_rl_gym.learning.regression import MAX_LOG
 from safe_rl_gym.numerics.arrays import Array, Indices
 
 _ROWS, _ROWS_PER_COEFFICIENT = 16, 4  # under bounded noise, the box itself remembers what older rows taught
@@ -33,8 +35,10 @@ class ParameterSet:
         covariance = np.diag((box[1] - box[0]) ** 2 / 4)
         log = np.zeros((rows + 1, 3 * len(noise) + m))
         slabs = np.zeros((2 + box.shape[1], box.shape[1]))
-        slabs[1] = np.inf
-        return cls(np.concatenate([box[:3], box[:2], slabs]), covariance, log, np.zeros(3, np.int64), noise.copy())
+        slabs[1] = NO_SLAB
+        return cls(
+            np.concatenate([box[:3], box[:2], slabs]), covariance, log, np.zeros(3, np.int64), noise.copy()
+        )
 
     def take_in(
         self, models: np.ndarray, row: Array, beta: float, insist: bool = False, keep: bool = True

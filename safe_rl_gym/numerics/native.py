@@ -42,7 +42,7 @@ def native(function: Function) -> Function:
     return numba.njit(function, no_cpython_wrapper=True, pipeline_class=PartCompiler, **_OPTIONS)
 
 
-def entry(function: Function) -> Function:
+def entry(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a function that Python calls. It takes each record as the array of one that `Record.new` gives."""
     function.__qualname__ += f"_{_DIGEST}"  # the cache's file is named after this
     try:

@@ -119,7 +119,10 @@ def correct(
 def _margin(law: Law, correction: Correction, limit: int, t: int, is_action: bool) -> float:
     """A set takes some ticks to grow to its full size. A tick's action is taken on the set before it."""
     ticks = t - is_action
-    return correction.margins[limit] * (law.growth[limit, ticks] if ticks < GROWTH_TICKS else 1.0) + correction.extra[limit]
+    return (
+        correction.margins[limit] * (law.growth[limit, ticks] if ticks < GROWTH_TICKS else 1.0)
+        + correction.extra[limit]
+    )
 
 
 @native

@@ -17,16 +17,15 @@ from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS, MAX_STATES
 
 _ATTEMPTS, _RETREATS = 4, 4
-_NEARLY_STATES, _NEARLY_ACTIONS = (
-    0.15,
-    0.6,
-)  # a plan that misses less room than this is a good place to linearise
+# A plan that misses less room than this is a good place to linearise.
+_NEARLY_STATES, _NEARLY_ACTIONS = 0.15, 0.6
 _ROOM, _ROOM_PER_MISS, _MOST_ROOM = 0.002, 0.2, 0.02  # in scales, for what a linearisation misses
-_ACTION_TOLERANCE = 0.05  # a little saturation is for the certificate to judge
+_ACTION_TOLERANCE = 0.03  # a little saturation is for the certificate to judge
 _CAUTION_GROWTH = 30.0
-_MARGIN_FACTOR = 1.2  # a set is somewhat wider than the noise that it holds
+# Times what noise needs. A set is somewhat wider than that, and the edge of one may saturate an action.
+_STATE_MARGIN, _ACTION_MARGIN = 1.2, 0.8
 # After a refusal, the limit that was broken gets more room, which fades with each step.
-_LEAST_LESSON, _MOST_LESSON, _RESERVE, _MOST_RESERVE, _LESSON_FADE = 0.003, 0.05, 0.04, 0.4, 0.97
+_LEAST_LESSON, _MOST_LESSON, _RESERVE, _MOST_RESERVE, _LESSON_FADE = 0.003, 0.05, 0.03, 0.4, 0.9
 _WARY_STATES, _WARY_ACTIONS = 0.05, 0.4  # in scales: more room while the model is in doubt
 
 
@@ -64,7 +63,7 @@ def find_plan(
     """Commit to a plan whose first action is near the aim. False if none was certified in time."""
     found, base, m = False, search.base, model.m
     for limit in range(model.limits):
-        lessons.extra[limit] *= 1 - (1 - laws[0].tune[3]) / model.tick.stride
+        lessons.extra[limit] *= 1 - (1 - _LESSON_FADE) / model.tick.stride
     if lessons.has_start and not _late(options, search):
         copy_plan(m, lessons.start, base)
         lengthen(m, base, options.steps)
@@ -153,16 +152,20 @@ def _improve(
                 break
         copy_plan(m, candidate, current)
         miss = max(
-            states - correction.missing_states, actions - correction.missing_actions - law.tune[1]
+            states - correction.missing_states, actions - correction.missing_actions - _ACTION_TOLERANCE
         )
         if miss <= 0 or attempt == _ATTEMPTS - 1:
             if try_plan(model, law, options, current, state, search, lessons, commitment):
                 return True
-            _learn_from_refusal(model, law, search.certificate, lessons)
+            _learn_from_refusal(model, search.certificate, lessons)
             _set_margins(model, law, search, lessons)
         if _late(options, search):
             return False
         room, caution = _ROOM + min(_ROOM_PER_MISS * max(miss, 0.0), _MOST_ROOM), caution * _CAUTION_GROWTH
+    for _ in range(_RETREATS):  # the simulation misses something, such as a peak between two ticks
+        _halve(m, options, base, current)
+        if try_plan(model, law, options, current, state, search, lessons, commitment):
+            return True
     return try_plan(model, law, options, base, state, search, lessons, commitment)
 
 
@@ -211,19 +214,19 @@ def _set_margins(model: Model, law: Law, search: Search, lessons: Lessons) -> No
     for limit in range(model.limits):
         wary = _WARY_ACTIONS if model.n <= limit < model.n + model.m else _WARY_STATES
         extra = (lessons.extra[limit] + search.wary * wary) * model.scale[limit]
-        factor = law.tune[0] if model.n <= limit < model.n + model.m else _MARGIN_FACTOR
+        factor = _ACTION_MARGIN if model.n <= limit < model.n + model.m else _STATE_MARGIN
         search.correction.margins[limit] = factor * expected_margin(law, search.certificate.plants, limit)
         search.correction.extra[limit] = extra
 
 
 @native
-def _learn_from_refusal(model: Model, law: Law, certificate: Certificate, lessons: Lessons) -> None:
+def _learn_from_refusal(model: Model, certificate: Certificate, lessons: Lessons) -> None:
     """A set that breaks a limit by much, or never settles, has mostly been let go by a saturated action."""
     if certificate.broken != NO_LIMIT and certificate.excess < _MOST_LESSON:
         lessons.extra[certificate.broken] += certificate.excess + _LEAST_LESSON
     else:
         for limit in range(model.n, model.n + model.m):
-            lessons.extra[limit] = min(lessons.extra[limit] + law.tune[2], _MOST_RESERVE)
+            lessons.extra[limit] = min(lessons.extra[limit] + _RESERVE, _MOST_RESERVE)
 
 
 @native

@@ -57,7 +57,7 @@ class Equilibria:
     def nearest(
         self, targets: Array, scale: Array, weights: Array | float, starts: Array | None = None
     ) -> Array:
-        """For each row, an equilibrium locally nearest to its target. Those not found inside the limits are left out."""
+        """For each row, an equilibrium locally nearest its target. Those not found inside the limits are left out."""
         z, n = (targets if starts is None else starts).copy(), self._declared.n_states
         targets, weights = np.broadcast_to(targets, z.shape), np.broadcast_to(weights, len(scale))
         found, bounded = np.zeros(len(z), bool), np.isfinite(self.high - self.low)

@@ -5,9 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
+from safe_rl_gym.certificate.plants import (
+    ESTIMATE,
+    HIGH,
+    LOW,
+    NO_SLAB,
+    OUTER_HIGH,
+    OUTER_LOW,
+    SHEAR,
+    SLAB_CENTRE,
+    SLAB_RADIUS,
+)
 from safe_rl_gym.learning.learner import Track
-from safe_rl_gym.learning.narrowing import BOX_ROWS, FITTED, LOGGED, OUTER_HIGH, OUTER_LOW, SEEN
+from safe_rl_gym.learning.narrowing import FITTED, LOGGED, SEEN
 from safe_rl_gym.learning.parameter_set import ParameterSet
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array, Indices
@@ -44,11 +54,11 @@ def read_track(saved: Checked, plant: Plant, order: Indices) -> Track:
     saved.require(measured is not None or plant.declared.measurement_key is None, "measured", "is missing")
     has_former = saved.arrays[f"{saved.prefix}former"].shape != (0,)
     return Track(
-        former=_read_box(saved, "former", ESTIMATE + 1, order, declared) if has_former else None,
+        former=_read_box(saved, "former", order, declared) if has_former else None,
         watch=watch,
         watched=_read_set(saved.under("watched"), plant, order, np.zeros(n), declared),
         measured=measured,
-        learned=_read_box(saved, "learned", ESTIMATE + 1, order, allowed),
+        learned=_read_box(saved, "learned", order, allowed),
         widening=saved.numbers("widening", n, least=0),
         arrival=saved.optional("arrival", n),
         promised=saved.optional("promised", n + m),
@@ -69,7 +79,8 @@ def _write_set(plants: ParameterSet) -> dict[str, np.ndarray]:
 def _read_set(
     saved: Checked, plant: Plant, order: Indices, noise: Array, allowed: Array | None
 ) -> ParameterSet:
-    box = _read_box(saved, "box", BOX_ROWS, order, allowed)
+    box = _read_box(saved, "box", order, allowed)
+    saved.require(len(box) >= SHEAR, "box", "lacks rows")
     saved.require((box[OUTER_LOW] <= box[OUTER_HIGH]).all(), "box", "starts from an empty range")
     plants = ParameterSet.start(box, plant.m, noise)
     plants.box[:] = box
@@ -86,15 +97,21 @@ def _read_set(
     return plants
 
 
-def _read_box(saved: Checked, name: str, rows: int, order: Indices, allowed: Array | None) -> Array:
-    box = saved.numbers(name, rows, len(order))[:, order]
+def _read_box(saved: Checked, name: str, order: Indices, allowed: Array | None) -> Array:
+    box = saved.numbers(name, None, len(order))[:, order]
+    saved.require(len(box) in (ESTIMATE + 1, SHEAR + len(order)), name, "has the wrong number of rows")
+    if len(box) > SLAB_RADIUS:
+        saved.require((box[SLAB_RADIUS] >= 0).all(), name, "has an empty slab")
+        if (np.diff(order) < 0).any():  # each slab reads the coefficients before its own
+            box[SLAB_RADIUS] = NO_SLAB
     ordered = (box[LOW] <= box[ESTIMATE]) & (box[ESTIMATE] <= box[HIGH])
     saved.require(ordered.all(), name, "has an empty range, or an estimate outside it")
     if allowed is not None:
-        inside = np.clip(box, allowed[0], allowed[1])
+        ranges = box[:SLAB_CENTRE]
+        inside = np.clip(ranges, allowed[0], allowed[1])
         slack = _ROUNDING * (allowed[1] - allowed[0])
-        saved.require((np.abs(inside - box) <= slack).all(), name, "lies outside the declared ranges")
-        box = inside
+        saved.require((np.abs(inside - ranges) <= slack).all(), name, "lies outside the declared ranges")
+        ranges[:] = inside
     return np.ascontiguousarray(box)
 
 

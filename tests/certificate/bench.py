@@ -40,7 +40,7 @@ class Bench:
             scaled = np.array(gain) * plant.scale[:n] / plant.scale[n:, None]
             stop = Stop(Kind.BRAKE, scaled, np.zeros(plant.m))
         if parks:
-            braked, parked = find_parked(plant, stop)
+            braked, parked = next(find_parked(plant, stop))
             home = Linearised(make_bounds(plant, stride, parked), plant.anchor)
             self.backup = parking_backup(home, stop, braked, 0)
         else:

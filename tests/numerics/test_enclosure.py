@@ -10,7 +10,26 @@ from safe_rl_gym.numerics.rules import RULES
 from safe_rl_gym.numerics.vector_code import OPERATIONS
 from tests.numerics.running import evaluate
 
-SMOOTH = ["sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf"]
+SMOOTH = [
+    "sqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "erf",
+]
 GRAPHS = {
     **{
         name: lambda a, b, name=name: getattr(ca, name)(a)
@@ -18,7 +37,19 @@ GRAPHS = {
     },
     **{
         name: getattr(ca, name)
-        for name in ["fmin", "fmax", "atan2", "hypot", "fmod", "remainder", "copysign", "lt", "le", "eq", "ne"]
+        for name in [
+            "fmin",
+            "fmax",
+            "atan2",
+            "hypot",
+            "fmod",
+            "remainder",
+            "copysign",
+            "lt",
+            "le",
+            "eq",
+            "ne",
+        ]
     },
     "sum": lambda a, b: 2 * a + b,
     "difference": lambda a, b: -(a - b),
