@@ -1,24 +1,33 @@
-"""Time on one core, beside nominal MPC in the same run: python -m benchmarks.speed [SECTION]"""
+"""Time on one core, beside the first release and the peers in the same run: python -m benchmarks.speed [SECTION]"""
 
+import json
+import os
 import pickle
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 from collections import defaultdict
 from functools import partial
+from importlib.util import find_spec
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import psutil
 from threadpoolctl import threadpool_limits
 
+from benchmarks.barrier import barrier_time
+from benchmarks.chain import chain_problem, drive_chain, measure_chain
 from benchmarks.common import CART_POLE, ROOT, make, play, print_table, run_sections, timed
 from benchmarks.hostile import attack
 from benchmarks.peers import NominalMPC
+from benchmarks.step_times import agent_time
 from safe_rl_gym import Problem, SafeMPC, SafetyFilter
 from safe_rl_gym.envs import ENV_IDS
+from safe_rl_gym.settings import Settings
 
 SEEDS, EPISODES = 3, 8
+RELEASE = "2d93e72"
 FIRST_ACTION = """
 import gymnasium, safe_rl_gym
 env = gymnasium.make({!r})
@@ -42,22 +51,40 @@ def race(task: str, makers: dict, seeds: int = SEEDS) -> dict[str, dict[str, lis
     return seconds
 
 
-def steps() -> None:
-    def row(task: str) -> list:
-        makers = {"ours": SafeMPC} | {name: partial(NominalMPC, solver=name) for name in ("fatrop", "ipopt")}
-        ours, fatrop, ipopt = race(task, makers).values()
-        peers = micro(fatrop["predict"]), micro(ipopt["predict"])
-        spreads = (f"{micro(ours[call])} ({micro(ours[call], 99)})" for call in ("predict", "observe"))
-        return [
-            f"`{task}`",
-            *spreads,
-            *peers,
-            f"{micro(ours['predict']) / peers[0]:.2f}",
-            micro(ours["env.step"]),
-        ]
+def step_times(folder: Path, seed: int) -> dict[str, dict[str, float]]:
+    """For the library in this folder, in a process of its own."""
+    command = [sys.executable, ROOT / "benchmarks" / "step_times.py", str(seed)]
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
-    header = ["Task", "`predict`", "`observe`", "Fatrop", "IPOPT", "`predict` / Fatrop", "`env.step`"]
-    print_table("Median microseconds (99th percentile)", header, map(row, ENV_IDS))
+
+def steps() -> None:
+    """Beside the first release and the peers. All take turns by seed."""
+    times = defaultdict(list)
+    with tempfile.TemporaryDirectory() as release:
+        packed = subprocess.check_output(["git", "archive", RELEASE, "safe_rl_gym"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", release], input=packed, check=True)
+        for seed in range(SEEDS):
+            for name, folder in [("ours", ROOT), ("release", Path(release))]:
+                for call, by_task in step_times(folder, seed).items():
+                    times[name, call].append([by_task[task] for task in ENV_IDS])
+            for solver in ("fatrop", "ipopt"):
+                peer = partial(NominalMPC, solver=solver, horizon=Settings().performance_horizon)
+                times[solver, "agent"].append([agent_time(task, seed, peer) for task in ENV_IDS])
+
+    for title, call, others in [
+        ("`predict` plus `observe`", "agent", ["release", "fatrop", "ipopt"]),
+        ("What the filter adds to a step, under random actions", "filter", ["release"]),
+    ]:
+        means = np.array([np.mean(times[name, call], axis=0) for name in ["ours", *others]]).T
+        rows = (
+            [f"`{task}`", f"{ours:.0f}", *(f"{each:.0f} ({ours / each:.2f})" for each in theirs)]
+            for task, (ours, *theirs) in zip(ENV_IDS, means, strict=True)
+        )
+        print_table(f"{title}: mean microseconds (ours / theirs)", ["Task", "Ours", *others], rows)
+    for backend in ("qpax", "elastiqp"):
+        if find_spec("cbfpy") and find_spec(backend):
+            print(f"\nCBFpy with {backend}, on the pendulum: {barrier_time(backend):.0f} microseconds")
 
 
 def horizons() -> None:
@@ -145,52 +172,28 @@ def commands() -> None:
 
 
 def sizes() -> None:
-    def row(masses: int) -> list:
-        def chain(x, u, p):
-            """Masses on stiffening springs, pushed at both ends."""
-            forces = [
-                p["spring"] * (gap + 0.3 * gap**3)
-                for gap in [x[0], *(x[i + 1] - x[i] for i in range(masses - 1))]
-            ] + [u[0]]
-            forces[0] -= u[1]
-            return [
-                *x[masses:],
-                *((forces[i + 1] - forces[i] - 0.5 * x[masses + i]) / p["mass"] for i in range(masses)),
-            ]
+    """Each size in a new process, so that its memory is its own."""
+    cases = [(1, 1, 2, 0), (3, 2, 2, 0), (6, 2, 2, 0), (6, 6, 32, 100), (12, 4, 2, 0), (12, 12, 32, 100)]
+    header = [
+        "States",
+        "Actions",
+        "Parameters",
+        "Rows",
+        "Build (s)",
+        "Peak (MB)",
+        "Step (us)",
+        "Position (goal 0.8)",
+    ]
+    with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        print_table("A chain of masses", header, (pool.apply(measure_chain, case) for case in cases))
 
-        limits, seconds = np.repeat([1, np.inf], masses), defaultdict(list)
-        description = {
-            "state_limits": (-limits, limits),
-            "action_limits": ([-2, -2], [2, 2]),
-            "goal": {masses - 1: 0.8},
-        }
-        problem = timed(
-            seconds["build"],
-            Problem.from_ode,
-            chain,
-            0.1,
-            {"spring": (3.5, 4.5), "mass": (0.9, 1.1)},
-            **description,
-        )
-        agent, state = timed(seconds["build"], SafeMPC, problem=problem), np.zeros(2 * masses)
-        for _ in range(150):
-            action, _ = timed(seconds["predict"], agent.predict, state)
-            state, before = (
-                problem.plant.dynamics.step(np.r_[state, action], [4.3, 0.95]).full().ravel(),
-                state,
-            )
-            agent.observe(before, action, state)
-        return [
-            2 * masses,
-            f"{sum(seconds['build']):.1f}",
-            micro(seconds["predict"]),
-            f"{state[masses - 1]:.2f}",
-        ]
 
+def fast() -> None:
+    """A plant that is sampled at 1 kHz."""
+    seconds, position = drive_chain(chain_problem(1, 1, 2, 0, dt=0.001), 5000)
+    row = [micro([np.mean(seconds)]), micro(seconds, 99), micro(seconds, 100), f"{position:.2f}"]
     print_table(
-        "A chain of masses",
-        ["States", "Build (s)", "`predict` (us)", "Final position (goal 0.8)"],
-        map(row, range(1, 7)),
+        "`predict` plus `observe` at 1 kHz, in microseconds", ["Mean", "99%", "Most", "Position"], [row]
     )
 
 
@@ -225,18 +228,14 @@ def long() -> None:
         for each in (young, old) * 3:
             timed(seconds, attack, each, problem, "random", 1000, 1)
         old.learning = True
-        tracemalloc.start()
-        attack(old, problem, "random", 1000, 2)
-        grown = tracemalloc.get_traced_memory()[0]
-        tracemalloc.stop()
-        size = len(pickle.dumps(old.core.learner.knowledge))
+        size = len(pickle.dumps(old.core.learner.tracks))
         rows.append(
             [
                 f"{reached:,}",
                 counts["violations"],
                 f"{sum(seconds[1::2]) / sum(seconds[::2]):.2f}",
                 f"{size / 1000:.0f}",
-                f"{grown / 1000:.0f}",
+                f"{psutil.Process().memory_info().rss / 1e6:.1f}",
             ]
         )
     header = [
@@ -244,7 +243,7 @@ def long() -> None:
         "Violations",
         "Step time, against step 1,000",
         "Learner (kB)",
-        "Held after 1,000 more steps (kB)",
+        "Process (MB)",
     ]
     print_table("A long life", header, rows)
 
@@ -252,5 +251,6 @@ def long() -> None:
 if __name__ == "__main__":
     with threadpool_limits(1):
         run_sections(
-            {each.__name__: each for each in (steps, horizons, calls, commands, sizes, ppo, long)}, __doc__
+            {each.__name__: each for each in (steps, horizons, calls, commands, sizes, fast, ppo, long)},
+            __doc__,
         )

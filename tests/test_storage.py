@@ -286,7 +286,7 @@ def test_every_field_of_the_plans_is_covered():
 def test_no_array_has_room_for_a_larger_problem(saved):
     arrays = np.load(saved)
     assert all(arrays[name].dtype.names is None for name in arrays.files)
-    assert arrays["plans.0.commitment.plan.inputs"].shape == (5, 1)
+    assert arrays["plans.0.commitment.plan.inputs"].shape == (7, 1)
     assert len(arrays["learner.0.watched.log"]) <= 10
 
 
@@ -301,7 +301,7 @@ def test_no_array_has_room_for_a_larger_problem(saved):
         *[
             (f"plans.0.{plan}.steps", value)
             for plan in ("commitment.plan", "lessons.start")
-            for value in (0, 5)
+            for value in (0, 7)
         ],
         ("plans.0.commitment.age", -1),
         ("plans.0.commitment.age", 2**63 - 1),

@@ -36,6 +36,7 @@ from safe_rl_gym.plant.sizes import MAX_PARAMETERS
 
 WORTH_SPLITTING = 0.2  # the remainder's share of the rows' bounds
 _REFITS, _WORTH_REPEATING = 5, 0.85
+_ROUNDING = 1e-12  # by which cells overlap, so that none leaves out a value at its edge
 
 
 class Fitting(Record):
@@ -115,6 +116,7 @@ def _fit_in_cells(model: Model, log: Array, gaussian: bool, work: Fitting) -> No
     for cell in range(work.cells.batches * LANES):
         for i in range(k):
             centre, radius = work.cells.centres[cell // LANES, i, cell % LANES], work.cells.radius[i]
+            radius += _ROUNDING * (abs(centre) + radius)
             box[LOW, i], box[HIGH, i] = centre - radius, centre + radius
         if not gaussian:
             linearise(model, log, regression)

@@ -65,7 +65,8 @@ def test_under_strong_bounded_noise_the_estimate_is_what_carries_over():
 
 
 # The quadrotor's mass may change at each reset, so nothing that was learned may narrow its next episode.
-@pytest.mark.parametrize("task", [task for task in TASKS if task != "PlanarQuadrotor"])
+# Under bounded noise the old posterior bounds nothing, so the noisy cart-pole keeps only its estimate.
+@pytest.mark.parametrize("task", [task for task in TASKS if task not in ("PlanarQuadrotor", "NoisyCartPole")])
 def test_the_first_episode_is_better_than_a_new_agents(task):
     env = built_in(task)
     old, new = (
