@@ -13,9 +13,7 @@ class Status(StrEnum):
     """What was checked for an action."""
 
     CERTIFIED = "certified"  # a new plan passed the certificate
-    PREVIOUS_PLAN = (
-        "previous_plan"  # the last certified plan, with every step since as a declared plant's could be
-    )
+    PREVIOUS_PLAN = "previous_plan"  # the last certified plan, and every step since went as it allowed
     BACKUP = "backup"  # a backup controller, from where the certificate showed it to be safe
     UNCERTIFIED = "uncertified"  # none of these: a best effort, with no guarantee
 

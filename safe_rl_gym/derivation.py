@@ -64,9 +64,7 @@ class Safeguards:
             models["curved"][0, : len(backup.resonant)] |= backup.resonant
         return models, build_laws(self.backups)
 
-    def __reduce__(
-        self,
-    ) -> tuple[Any, ...]:  # the records hold addresses, which are good only in this process
+    def __reduce__(self) -> tuple[Any, ...]:  # the records hold addresses
         return Safeguards, (self.bounds, self.backups, self.probed)
 
 

@@ -30,9 +30,7 @@ class Parking:
 
     braked: NDArray[np.bool_]  # (n,) the states that it takes to zero
     parked: NDArray[np.bool_]  # (n,) those, and the ones that stand still once they are zero
-    slopes: (
-        Kernel  # [centre, radius] of [state, coefficients] -> the most by which each braked state moves each
-    )
+    slopes: Kernel  # a box of [state, coefficients] -> the most by which each braked state moves each
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +46,7 @@ class Backup:
     anchor: Array  # (n + m,) that equilibrium
     follow: Array  # (m, n) the offset that stops a plant soonest from x is the anchor's, plus follow @ (x - anchor)
     horizon: int  # the ticks in which it settles
-    margins: (
-        Array  # (limits + mixes, 1 + k) how far noise, and a unit of each coefficient, move each one's value
-    )
+    margins: Array  # (limits + mixes, 1 + k) how far noise, and a unit of each coefficient, move each
     growth: Array  # (limits, GROWTH_TICKS) the share of the noise's margin that each first tick needs
     resonant: NDArray[np.bool_]  # (k,) whether a value inside a coefficient's range rings more than both ends
     metric: Array  # (n, n) in which it contracts

@@ -13,7 +13,7 @@ from safe_rl_gym.plant.plant import ACTION_SECANT, STATE_SECANT
 
 _SETTLED = 0.06  # the share of a deviation that may be left at the horizon
 _LEAST_HORIZON = 6
-_GRID, _RINGING = 9, 0.1  # values along a range; the share of a limit's largest response that counts as more
+_RINGING = 0.1  # the share of a limit's largest response that counts as more
 
 
 class Linearised:
@@ -55,7 +55,7 @@ class Linearised:
         carried = tick.carry * (tick.stride > 1) * (np.abs(self.a) * (1 - np.eye(n))) @ error
         return error + carried + np.nan_to_num(np.abs(off_line)).max(axis=0) * ~self.bounds.parked
 
-    def horizon(self, gain: Array, moving: Array | slice = slice(None)) -> float:
+    def horizon(self, gain: Array, moving: NDArray[np.bool_] | slice = slice(None)) -> float:
         """The ticks in which the `moving` states of the slowest corner plant settle. Infinite if one does not."""
         a, b, _ = self.corners
         closed = np.concatenate([a + b @ gain, [self.a + self.b @ gain]])[:, moving][:, :, moving]
@@ -114,8 +114,7 @@ class Linearised:
     def _along_ranges(self) -> tuple[Array, Array]:
         """The a and b of the plants with each coefficient in turn moved along its range."""
         plant = self.plant
-        grid = np.linspace(*plant.coefficients.ranges, _GRID)
-        plants = np.where(np.eye(plant.k, dtype=bool)[:, None], grid, plant.nominal)
+        plants = plant.along_ranges
         return plant.scaled(plant.linearise(self.bounds.tick, self.anchor, plants.reshape(-1, plant.k)))
 
     @np.errstate(all="ignore")
@@ -130,7 +129,7 @@ class Linearised:
         for _ in range(ticks):
             energy += power**2
             power = power @ closed
-        sizes = np.sqrt(energy).reshape(k, _GRID, n, n)
+        sizes = np.sqrt(energy).reshape(k, -1, n, n)
         ends = sizes[:, [0, -1]].max(axis=1)
         return (sizes.max(axis=1) - ends > _RINGING * ends.max(axis=2, keepdims=True)).any(axis=(1, 2))
 

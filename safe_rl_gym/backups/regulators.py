@@ -19,10 +19,8 @@ _TYPICAL_WEIGHTS = (8, 1)
 _TICKS_TO_SETTLE = 30  # a plant that needs twice as many steps or more holds each planned action for several
 _MOST_TURN = 0.4  # radians, or e-foldings of growth, within a tick
 _MOST_ANCHORS = 48
-_ALIKE, _ALIGNED = (
-    0.15,
-    0.1,
-)  # how far slopes, and an equilibrium from a line through it, may be off and still served
+# How far slopes, and an equilibrium from a line through it, may be off and still be served.
+_ALIKE, _ALIGNED = 0.15, 0.1
 _OFFSET_SHARE = 0.3  # unknown coefficients hold the plant off its set-point only until they are learned
 _NEARNESS = 6.0  # what keeping a share of the range away from a wall costs, against that share of travel time
 
@@ -79,7 +77,7 @@ def choose_anchors(bounds: Bounds) -> list[Array]:
     sizes = np.linalg.norm(slopes, axis=2) + 1e-12
     periods = np.r_[plant.periods, np.zeros(plant.m)]
     varies = np.r_[~plant.symmetric, np.ones(plant.m)]
-    unserved, chosen = np.full(len(z), np.inf), []
+    unserved, chosen = np.full(len(z), np.inf), list[Array]()
     while unserved.max() > 1 and len(chosen) < _MOST_ANCHORS:
         index = int(unserved.argmax())
         chosen.append(z[index])

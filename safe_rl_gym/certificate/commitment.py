@@ -16,9 +16,7 @@ from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
 
 class Commitment(Record):
-    holds: (
-        int  # whether the plan passed the certificate, and every step since went as a declared plant's could
-    )
+    holds: int  # whether the plan was certified, and every step since went as a declared plant's could
     age: int  # those steps
     plan: Plan
     action: Annotated[Array, MAX_ACTIONS]  # the last one sent

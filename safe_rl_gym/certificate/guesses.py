@@ -4,6 +4,8 @@ Every choice here is checked by the rest of the certificate. A bad one costs tim
 cannot accept an unsafe one. Which ranges are probed, the report says.
 """
 
+import math
+
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.parking import parked_change
 from safe_rl_gym.certificate.plants import HIGH, LANE_SPLITS, LOW, MAX_SPLITS, Plants
@@ -21,6 +23,7 @@ _PATH_SLACK, _NOISE_SLACK, _LEAST_SLACK = 0.1, 1.5, 1e-3
 _TIGHT_SLACK = 1.08  # where the remainder grows with the box
 # A box grows beyond what its last try took up: by shares of that excess, and of itself.
 _GROWTH, _LEAST_GROWTH = 0.5, 0.015
+_KEPT_PER_SHARE, _MOST_KEPT = 1.5, 0.6  # in horizons
 _HOPELESS = 3.0  # in scales
 NEGLIGIBLE = 0.1  # of a tick's largest new generator
 _CURVED, _GUIDE_SLACK = 0.1, 1.05
@@ -62,8 +65,13 @@ def expected_margin(law: Law, plants: Plants, limit: int) -> float:
 
 @native
 def capacity(model: Model, law: Law) -> int:
-    """How many generators to keep. By the time that one is dropped, it has all but died away."""
-    return min((model.n + model.m) * (1 + 2 * law.horizon // 3), MAX_GENERATORS)
+    """How many generators to keep. The more room noise takes, the longer one is kept from the ellipsoid."""
+    share = 0.0
+    for limit in range(model.limits):
+        if model.low[limit] > -math.inf or model.high[limit] < math.inf:
+            share = max(share, law.margins[limit, 0] / model.scale[limit])
+    ticks = 1 + int(law.horizon * min(_KEPT_PER_SHARE * share, _MOST_KEPT))
+    return min((model.n + model.m) * ticks, MAX_GENERATORS)
 
 
 @native

@@ -45,9 +45,8 @@ class Certificate(Record):
     ended: int  # the one at which it did, for the slowest batch
     broken: int  # the limit that a set broke, or NO_LIMIT if the plan failed otherwise
     excess: float  # by how much, in scales
-    low: Annotated[
-        Array, MAX_SAFETY_HORIZON, MAX_STATES
-    ]  # the box around all plants' sets, after each planned tick
+    # The box around all plants' sets, after each planned tick.
+    low: Annotated[Array, MAX_SAFETY_HORIZON, MAX_STATES]
     high: Annotated[Array, MAX_SAFETY_HORIZON, MAX_STATES]
     tube: Tube
     tick: Tick

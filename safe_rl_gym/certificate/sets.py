@@ -12,7 +12,7 @@ from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.sizes import MAX_PARAMETERS, MAX_STATES
 
-MAX_GENERATORS = 512
+MAX_GENERATORS, BLOCK = 512, 4
 _WIDTH = MAX_STATES + 1  # an odd width spares the cache
 _TINY = 1e-150  # any positive size gives a valid sum; this one keeps 0 / 0 out
 
@@ -37,7 +37,7 @@ class Tube(Record):
     shape: Annotated[Array, MAX_STATES, _WIDTH, LANES]
     parts: Annotated[Array, MAX_STATES, _WIDTH, LANES]
     sizes: Annotated[Array, 1, LANES]
-    vector: Annotated[Array, MAX_STATES, LANES]  # the generator that `add_generator` adds
+    vector: Annotated[Array, BLOCK * MAX_STATES, LANES]  # starts with the generator for `add_generator`
 
 
 @native
@@ -53,13 +53,13 @@ def begin(tube: Tube, n: int, capacity: int, covered: int) -> None:
 @native
 def reach(tube: Tube, rows: Array, row: int) -> Lanes:
     """How far the set reaches from its centre along rows[row]."""
-    return reach_of_noise(tube, rows, row) + _sum_along(tube.n, tube.lasting, tube.covered, rows, row)
+    return reach_of_noise(tube, rows, row) + sum_along(tube.n, tube.lasting, tube.covered, rows, row)
 
 
 @native
 def reach_of_noise(tube: Tube, rows: Array, row: int) -> Lanes:
     """The same, without the coefficients' effect."""
-    total = _sum_along(tube.n, tube.generators, tube.count, rows, row)
+    total = sum_along(tube.n, tube.generators, tube.count, rows, row)
     if tube.round:
         square = spread(0)
         for i in range(tube.n):
@@ -155,23 +155,40 @@ def finish(tube: Tube, metric: Array) -> None:
 
 @native
 def map_rows(n: int, rows: Array, count: int, matrix: Array, spare: Array) -> None:
-    """Replace each of the first `count` rows by matrix @ row."""
-    for g in range(count):
+    """Replace each of the first `count` rows by matrix @ row. `spare` has room for BLOCK rows."""
+    for first in range(0, count, BLOCK):
         for i in range(n):
-            total = spread(0)
-            for j in range(n):
-                total += at(matrix, i, j) * at(rows, g, j)
-            spare[i] = total
-        for i in range(n):
-            rows[g, i] = at(spare, i)
+            spare[i], spare[n + i], spare[2 * n + i], spare[3 * n + i] = _products(
+                n, rows, first, count, matrix, i
+            )
+        for g in range(min(BLOCK, count - first)):
+            for i in range(n):
+                rows[first + g, i] = at(spare, g * n + i)
 
 
 @native
-def _sum_along(n: int, generators: Array, count: int, rows: Array, row: int) -> Lanes:
+def sum_along(n: int, generators: Array, count: int, rows: Array, row: int) -> Lanes:
+    """How far the first `count` generators reach along rows[row]."""
     total = spread(0)
-    for g in range(count):
-        product = spread(0)
-        for i in range(n):
-            product += at(generators, g, i) * at(rows, row, i)
-        total += abs(product)
+    for first in range(0, count, BLOCK):
+        a, b, c, d = _products(n, generators, first, count, rows, row)
+        if first + BLOCK <= count:
+            total += (abs(a) + abs(b)) + (abs(c) + abs(d))
+        else:
+            total += abs(a) + (abs(b) if first + 1 < count else spread(0))
+            total += abs(c) if first + 2 < count else spread(0)
     return total
+
+
+@native
+def _products(
+    n: int, generators: Array, first: int, count: int, rows: Array, row: int
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """rows[row] times BLOCK generators at once, which the processor overlaps. Past `count`, the last is repeated."""
+    second, third, fourth = min(first + 1, count - 1), min(first + 2, count - 1), min(first + 3, count - 1)
+    a = b = c = d = spread(0)
+    for i in range(n):
+        weight = at(rows, row, i)
+        a, b = a + weight * at(generators, first, i), b + weight * at(generators, second, i)
+        c, d = c + weight * at(generators, third, i), d + weight * at(generators, fourth, i)
+    return a, b, c, d

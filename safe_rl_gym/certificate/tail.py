@@ -14,7 +14,7 @@ from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.parking import set_aside, stays_parked
 from safe_rl_gym.certificate.plants import Plants
 from safe_rl_gym.certificate.probes import probe_plant
-from safe_rl_gym.certificate.sets import Tube, reach_of_noise
+from safe_rl_gym.certificate.sets import BLOCK, Tube, reach_of_noise, sum_along
 from safe_rl_gym.certificate.tick import (
     MAX_SWINGS,
     Tick,
@@ -55,7 +55,7 @@ class Tail(Record):
     path: Annotated[Array, 1, MAX_STATES + 1, LANES]  # R_N's centre, from the box's
     lasting: Annotated[Array, MAX_PARAMETERS, MAX_STATES + 1, LANES]  # and its coefficients' generators
     distance: Annotated[Array, MAX_STATES, LANES]  # from x_0 to the box's furthest side
-    spare: Annotated[Array, MAX_STATES, LANES]
+    spare: Annotated[Array, BLOCK * MAX_STATES, LANES]
 
 
 @native
@@ -177,11 +177,7 @@ def _extent(model: Model, tube: Tube, tail: Tail, row: int) -> tuple[Lanes, Lane
     for i in range(model.n):
         centre += at(tail.rows, row, i) * at(tail.path, 0, i)
         by_box += abs(at(tail.powers, row, i)) * at(tube.radius, i)
-    for g in range(tube.covered):
-        product = spread(0)
-        for i in range(model.n):
-            product += at(tail.rows, row, i) * at(tail.lasting, g, i)
-        radius += abs(product)
+    radius += sum_along(model.n, tail.lasting, tube.covered, tail.rows, row)
     return centre, radius + by_box, radius
 
 
@@ -207,11 +203,7 @@ def _step(model: Model, plants: Plants, tick: Tick, tail: Tail, count: int) -> N
             for i in range(n):
                 product += at(tail.powers, row, i) * at(result.slopes, i, n + j)
             summed += abs(product) * at(tick.inputs, j)
-        for g in range(tick.residuals):
-            product = spread(0)
-            for i in range(n):
-                product += at(tail.powers, row, i) * at(tick.residual, g, i)
-            summed += abs(product)
+        summed += sum_along(n, tick.residual, tick.residuals, tail.powers, row)
         for j in range(n):
             summed += abs(at(tail.powers, row, j)) * at(result.remainder, j)
             product = spread(0)

@@ -27,9 +27,7 @@ class Track:
 
     watch: Watch
     watched: ParameterSet  # narrowed by every observed state, for the watch
-    measured: (
-        ParameterSet | None
-    )  # by the problem's own reading if it names one, or around a plant that is outside
+    measured: ParameterSet | None  # by the reading that the problem names, or around a plant that is outside
     learned: Array  # the box that was last taken over from those: lows, highs and estimates
     widening: Array  # (n,) what a plant that is outside still misses its fit by
     current: bool = False  # whether this episode has taught anything

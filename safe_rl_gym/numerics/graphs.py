@@ -30,7 +30,7 @@ def applied(node: Symbolic, operands: list[Symbolic]) -> Symbolic:
 def terms_of(result: Symbolic, symbols: Symbolic) -> list[Symbolic]:
     """The largest parts of the graph that hold some of these symbols, and no others."""
     inside = {each.element_hash() for each in ca.vertsplit(symbols)}
-    mixed, terms = set(), {}
+    mixed, terms = set[int](), dict[int, Symbolic]()
     for node in nodes(result):
         key, operands = node.element_hash(), {each.element_hash(): each for each in arguments(node)}
         if (node.is_symbolic() and key not in inside) or mixed & operands.keys():

@@ -96,6 +96,9 @@ class Record:
     def __getitem__(self, index: int) -> Self:  # an entry annotates an array of records as one of them
         raise TypeError("records exist only as NumPy arrays")
 
+    def __len__(self) -> int:
+        raise TypeError("records exist only as NumPy arrays")
+
 
 def fill(records: np.ndarray, **fields: Any) -> None:
     """Write each value into the first entries of its field."""

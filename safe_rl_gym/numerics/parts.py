@@ -28,8 +28,7 @@ class PartCompiler(Compiler):
         state = self.state
         state.library, state.flags.no_compile = _Part(state.targetctx.codegen(), function.__qualname__), True
         result = super().compile_extra(function)
-        key = (
-            object().__sizeof__
-        )  # callers find the code by an entry point: any built-in method of its own will do
+        # Callers find the code by an entry point, for which any built-in method of its own will do.
+        key = object().__sizeof__
         state.targetctx.insert_user_function(key, result.fndesc, [result.library])
         return result._replace(entry_point=key)

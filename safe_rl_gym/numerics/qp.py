@@ -3,7 +3,7 @@
 import math
 from typing import Annotated
 
-from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.native import Record, call_back, native
 
 MAX_VARIABLES, MAX_ROWS = 248, 4096
@@ -16,14 +16,14 @@ class Program(Record):
 
     size: int
     count: int
-    inspector: (
-        int  # the address of a function to call after each solve, or 0. If that returns 0, the solve failed
-    )
+    inspector: int  # 0, or the address of a function that is called after each solve, and may fail it
     hessian: Annotated[Array, MAX_VARIABLES, MAX_VARIABLES]  # its lower triangle; then its Cholesky factor
     gradient: Annotated[Array, MAX_VARIABLES]
     rows: Annotated[Array, MAX_ROWS * MAX_VARIABLES]  # one after another, each of `size` entries
     bounds: Annotated[Array, MAX_ROWS]
     solution: Annotated[Array, MAX_VARIABLES]
+    suspected: int
+    suspects: Annotated[Indices, MAX_ROWS]
     # The active rows, in the coordinates that make the Hessian the identity, are triangle' @ basis.
     basis: Annotated[Array, MAX_VARIABLES, MAX_VARIABLES]
     triangle: Annotated[Array, MAX_VARIABLES, MAX_VARIABLES]
@@ -107,6 +107,7 @@ def _iterate(program: Program) -> bool:
     divide(program.hessian, size, y)
     divide_transposed(program.hessian, size, y)
 
+    program.suspected = 0
     held, row, violation, multiplier = 0, -1, 0.0, 0.0
     for _ in range(_ITERATIONS_PER_VARIABLE * size + 20):
         if row < 0:
@@ -147,13 +148,22 @@ def _iterate(program: Program) -> bool:
 
 @native
 def _most_violated(program: Program) -> tuple[int, float]:
+    """Of the rows that were violated the last time, as those are few. If they all hold now, of all rows."""
     worst, most = -1, _TOLERANCE
-    for row in range(program.count):
-        violation = -program.bounds[row]
-        for j in range(program.size):
-            violation += program.rows[row * program.size + j] * program.solution[j]
-        if violation > most:
-            worst, most = row, violation
+    for everywhere in (False, True):
+        count, program.suspected = program.count if everywhere else program.suspected, 0
+        for place in range(count):
+            row = place if everywhere else program.suspects[place]
+            violation = -program.bounds[row]
+            for j in range(program.size):
+                violation += program.rows[row * program.size + j] * program.solution[j]
+            if violation > _TOLERANCE:
+                program.suspects[program.suspected] = row
+                program.suspected += 1
+            if violation > most:
+                worst, most = row, violation
+        if worst >= 0:
+            break
     return worst, most
 
 

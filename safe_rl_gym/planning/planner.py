@@ -28,9 +28,7 @@ class Proposal(NamedTuple):
     """`metric` and `bend` hold until the planner's next call."""
 
     action: Array  # (m,)
-    metric: (
-        Array  # (m, m) what a change of that action costs once the later ones have adapted, in half-ranges
-    )
+    metric: Array  # (m, m) what a change of it costs once the later ones have adapted, in half-ranges
     plan: PerformancePlan
 
 

@@ -70,7 +70,10 @@ def _sample(
     """Values of a term that include about its extremes, and whether it is monotone along each parameter."""
     if term.is_symbolic():
         return declared.parameter_ranges[:, inside[0]], True
-    function, grids = ca.Function("term", [p], [term]), np.linspace(*declared.parameter_ranges, 33)
+    function, grids = (
+        ca.Function("term", [p], [term]),
+        np.linspace(declared.parameter_ranges[0], declared.parameter_ranges[1], 33),
+    )
     values, monotone = [], True
     for pick in (np.argmin, np.argmax):
         point = declared.draw_parameters(1, np.random.default_rng(0))[0]
@@ -99,7 +102,11 @@ def _bound(term: Symbolic, bounds: dict[int, Array]) -> Array:
         operation = applied(node, [each if each.is_constant() else next(symbols) for each in arguments(node)])
         value, remainder, slopes = enclose(free, operation, centre, radius)
         reach = ca.mtimes(ca.fabs(slopes), radius) + remainder
-        edges = [np.linspace(*each, round(_CELLS ** (1 / count)) + 1) for each in given if each is not None]
+        edges = [
+            np.linspace(each[0], each[1], round(_CELLS ** (1 / count)) + 1)
+            for each in given
+            if each is not None
+        ]
         centres = np.reshape(np.meshgrid(*[(each[1:] + each[:-1]) / 2 for each in edges]), (count, -1))
         radii = [(each[1] - each[0]) / 2 for each in edges]
         ends = ca.Function("ends", [centre, radius], [ca.vertcat(value - reach, value + reach)])(

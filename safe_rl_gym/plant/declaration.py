@@ -48,9 +48,8 @@ class Options(TypedDict, total=False):
     cost: Callable[..., Any] | None  # cost(x, u, goal), a number per step, in place of the state weights
     saturating_residual: Callable[..., Any] | None  # r(x) in the saturating cost 1 - exp(-|r|^2 / 2)
     backup_gain: ArrayLike | None  # (m, n) K in u = u_s + K (x - x_s), in place of the searched gain
-    backup: (
-        Callable[..., Any] | None
-    )  # law(x, p), a backup action of your own. p holds the middle of each range
+    # law(x, p), a backup action of your own. p holds the middle of each range.
+    backup: Callable[..., Any] | None
     state_from_observation: Callable[[Array], ArrayLike] | None
     state_names: Sequence[str] | None
 

@@ -48,9 +48,7 @@ class Flow(Record):
     radius: Annotated[Array, MAX_INPUTS, LANES]
     mix_radius: Annotated[Array, MAX_MIXES, LANES]  # how far each sum of actions strays; see `find_mixes`
     following: Affine
-    allowance: Annotated[
-        Array, MAX_STATES, LANES
-    ]  # its remainder's part for the integrator and the model's error
+    allowance: Annotated[Array, MAX_STATES, LANES]  # its remainder's part for integration and model error
     guide: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # see `enclose_step`
     spread: Annotated[Array, MAX_STATES, LANES]
     bulge: Annotated[Array, MAX_STATES, LANES]  # how far the steps within a stride stray from its chord

@@ -20,9 +20,7 @@ from safe_rl_gym.plant.sizes import (
     MAX_STATES,
 )
 
-DEFAULT_MODEL_ERROR = (
-    0.005  # of `reach`, or of its own change for a state that a backup leaves where it stops
-)
+DEFAULT_MODEL_ERROR = 0.005  # of `reach`, or of its own change for a state that is parked
 _NUMERICAL_ERROR = 1e-4  # likewise: allowed for even where no model error is declared
 _POINTS = 4000
 _FINEST, _MOST_REFINEMENT = 16, 4  # times the substeps: for the true flow, and for a clock that misses it
@@ -100,7 +98,9 @@ class Bounds:
         self.plant, self.parked = plant, parked
         given = declared.model_error
         self.model_error = np.where(parked, 0, DEFAULT_MODEL_ERROR * plant.reach) if given is None else given
-        self.relative_error = parked * (DEFAULT_MODEL_ERROR if given is None else _NUMERICAL_ERROR)
+        self.relative_error: Array = parked.astype(float) * (
+            DEFAULT_MODEL_ERROR if given is None else _NUMERICAL_ERROR
+        )
         self.reading = declared.sensor_noise + plant.rounding[:n]
         self.disturbance = declared.disturbance + plant.rounding[n:]
 
@@ -145,11 +145,8 @@ class Bounds:
         return models
 
     def _influence(self, z: Array) -> tuple[Array, NDArray[np.bool_]]:
-        plant, k = self.plant, self.plant.k
-        grid = np.linspace(*plant.coefficients.ranges, 9)
-        plants = np.where(
-            np.eye(k, dtype=bool)[:, None], grid, plant.nominal
-        )  # (moved coefficient, value, k)
+        plant = self.plant
+        plants = plant.along_ranges
         with np.errstate(invalid="ignore"):
             following = self.tick.step_many(z[:, None, None], plants)
             typical = np.nanmax(

@@ -20,6 +20,7 @@ _FAR, _FAR_ALONG_SYMMETRY = 6, 1000  # in scales: how far a state without limits
 STATE_SECANT, ACTION_SECANT = 0.04, 0.3
 _CORNERS = 16
 _EQUILIBRIA, _EQUILIBRIA_PER_ACTION = 60, 40
+_VALUES_ALONG_RANGE = 9
 
 
 class Plant:
@@ -88,6 +89,12 @@ class Plant:
         largest = np.nan_to_num(np.abs([self.low, self.high]), posinf=0).max(axis=0)
         largest = np.where(np.isfinite(self.high - self.low), largest, np.maximum(largest, far))
         self.rounding = np.minimum(FLOAT32_ROUNDING * largest, _MOST_ROUNDING * self.scale)
+
+    @property
+    def along_ranges(self) -> Array:
+        """(k, values, k) the nominal plant, with each coefficient in turn moved along its range."""
+        grid = np.linspace(self.coefficients.ranges[0], self.coefficients.ranges[1], _VALUES_ALONG_RANGE)
+        return np.where(np.eye(self.k, dtype=bool)[:, None], grid, self.nominal)
 
     def clock(self, stride: int) -> Clock:
         return self._dynamics.clock(stride, self._fastest)
