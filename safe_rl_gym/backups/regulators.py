@@ -22,6 +22,7 @@ _MOST_ANCHORS = 48
 # How far slopes, and an equilibrium from a line through it, may be off and still be served.
 _ALIKE, _ALIGNED = 0.15, 0.1
 _OFFSET_SHARE = 0.3  # unknown coefficients hold the plant off its set-point only until they are learned
+_SETTLING_SHARE = 0.3  # the horizon also sets the time that each certificate takes
 _NEARNESS = 6.0  # what keeping a share of the range away from a wall costs, against that share of travel time
 
 
@@ -131,4 +132,6 @@ def _travel_time(home: Linearised, gain: Array, horizon: float) -> float:
     nearness = lost[walls & np.isfinite(room)].max(initial=0)
     starved = np.maximum(noise / room - 0.6, 0).max()
     spare = max(1 - (noise / room)[n:size].max(), 0.2)  # of the actions, for the unknown coefficients
-    return float((crossing + delay + 0.1 * horizon) * (1 + _NEARNESS * nearness + 10 * starved) / spare)
+    return float(
+        (crossing + delay + _SETTLING_SHARE * horizon) * (1 + _NEARNESS * nearness + 10 * starved) / spare
+    )

@@ -15,7 +15,7 @@ from safe_rl_gym.certificate.plan import Options, Plan, as_sent
 from safe_rl_gym.certificate.plants import Plants
 from safe_rl_gym.certificate.probes import probe_plant
 from safe_rl_gym.certificate.sets import Tube, add_generator, begin, finish, reach
-from safe_rl_gym.certificate.tail import BREAKS_LIMIT, LEAVES_BOX, SHOWN, Tail, stays_safe
+from safe_rl_gym.certificate.tail import BREAKS_LIMIT, LEAVES_BOX, NO_LIMIT, SHOWN, Tail, stays_safe
 from safe_rl_gym.certificate.tick import (
     Tick,
     breach,
@@ -33,8 +33,6 @@ from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.model import Model, excess_of_reading
 from safe_rl_gym.plant.sizes import MAX_STATES
 from safe_rl_gym.settings import MAX_SAFETY_HORIZON
-
-NO_LIMIT = -1
 
 
 class Certificate(Record):

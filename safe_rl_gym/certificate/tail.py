@@ -8,6 +8,7 @@ state does. Along a row r, R_N reaches as far as the present set does along r A^
 along r A^t for t < N. Nothing is lost in that sum.
 """
 
+import math
 from typing import Annotated
 
 from safe_rl_gym.backups.backup import Law
@@ -26,13 +27,14 @@ from safe_rl_gym.certificate.tick import (
     width,
 )
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, smaller, spread
+from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, none_positive, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.sizes import MAX_CONSTRAINTS, MAX_PARAMETERS, MAX_STATES
 
 SHOWN, LEAVES_BOX, BREAKS_LIMIT, UNDECIDED = 0, 1, 2, 3
+NO_LIMIT = -1
 _BOX, _ROWS = MAX_STATES + MAX_SWINGS, MAX_STATES + MAX_SWINGS + MAX_CONSTRAINTS
 
 
@@ -50,6 +52,8 @@ class Tail(Record):
     excess: float
     rows: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]
     powers: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]  # rows @ A^N
+    floor: Annotated[Array, _ROWS, LANES]  # the range of each row that both the box and the limits allow
+    ceiling: Annotated[Array, _ROWS, LANES]
     middle: Annotated[Array, _ROWS, LANES]  # each row's value at the box's centre
     summed: Annotated[Array, _ROWS, LANES]  # how far the bounded terms so far reach along it
     path: Annotated[Array, 1, MAX_STATES + 1, LANES]  # R_N's centre, from the box's
@@ -75,20 +79,19 @@ def stays_safe(
         closed = ticks > 0
         for row in range(count):
             centre, radius, tight = _extent(model, tube, tail, row)
-            if not _excess(model, law, tail, row, centre, radius, True) <= 0:
+            low, high = at(tail.floor, row), at(tail.ceiling, row)
+            if not none_positive(_excess(centre, radius, low, high)):
                 radius = tight + reach_of_noise(tube, tail.powers, row)
-                tail.excess = _excess(model, law, tail, row, centre, radius, False)
-                if not tail.excess <= 0:
-                    tail.broken = row if row < model.n else row - model.mixes
+                if _breaks_limit(model, tail, row, centre, radius):
                     return BREAKS_LIMIT
-                if not _excess(model, law, tail, row, centre, radius, True) <= 0:
+                if not none_positive(_excess(centre, radius, low, high)):
                     inside = False
                     tail.least[row] = smaller(at(tail.least, row), centre - radius)
                     tail.most[row] = larger(at(tail.most, row), centre + radius)
             if closed:
                 for i in range(model.n):
                     radius += abs(at(tail.powers, row, i)) * at(tail.distance, i)
-                closed = _excess(model, law, tail, row, centre, radius, True) <= 0
+                closed = none_positive(_excess(centre, radius, low, high))
         if inside and closed:
             return SHOWN
         if not inside and ticks >= law.horizon:
@@ -165,6 +168,12 @@ def _begin(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> int:
                 summed, weight = summed + abs(weight) * at(flow.radius, i), spread(0)
             tail.rows[row, i] = tail.powers[row, i] = weight
         tail.middle[row], tail.summed[row] = middle, summed
+        low, high, limit = spread(-math.inf), spread(math.inf), _limit_of(model, row)
+        if limit != NO_LIMIT:
+            low, high = spread(model.low[limit]), spread(model.high[limit])
+        if row < boxed and not (row < n and law.parked[row]):
+            low, high = larger(low, at(tail.low, row)), smaller(high, at(tail.high, row))
+        tail.floor[row], tail.ceiling[row] = low, high
         if row < boxed:
             tail.least[row], tail.most[row] = at(tail.high, row), at(tail.low, row)
     return model.limits + model.mixes
@@ -182,15 +191,27 @@ def _extent(model: Model, tube: Tube, tail: Tail, row: int) -> tuple[Lanes, Lane
 
 
 @native
-def _excess(model: Model, law: Law, tail: Tail, row: int, centre: Lanes, radius: Lanes, boxed: bool) -> float:
-    """By how much a row's values break its limit, in scales, or its box if `boxed`. NaN stays NaN."""
-    n, first_constraint, excess = model.n, model.n + model.m + model.mixes, spread(-1)
-    if not n <= row < first_constraint:
-        limit = row if row < n else row - model.mixes
-        excess = (larger(centre - model.high[limit], model.low[limit] - centre) + radius) / model.scale[limit]
-    if boxed and row < first_constraint and not (row < n and law.parked[row]):
-        excess = larger(excess, larger(centre - at(tail.high, row), at(tail.low, row) - centre) + radius)
-    return largest(excess)
+def _excess(centre: Lanes, radius: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    """By how much these values leave a range. NaN stays NaN."""
+    return larger(centre - high, low - centre) + radius
+
+
+@native
+def _limit_of(model: Model, row: int) -> int:
+    """What the law wants has none, as that is clipped."""
+    if row < model.n:
+        return row
+    return row - model.mixes if row >= model.n + model.m + model.mixes else NO_LIMIT
+
+
+@native
+def _breaks_limit(model: Model, tail: Tail, row: int, centre: Lanes, radius: Lanes) -> bool:
+    limit = _limit_of(model, row)
+    if limit == NO_LIMIT:
+        return False
+    excess = _excess(centre, radius, spread(model.low[limit]), spread(model.high[limit]))
+    tail.broken, tail.excess = limit, largest(excess) / model.scale[limit]
+    return not tail.excess <= 0
 
 
 @native

@@ -58,7 +58,7 @@ def refit(
     Under Gaussian noise each fit starts from the outer ranges, so that one unlucky fit is not kept for ever.
     """
     k, regression, floor = model.k, work.regression, OUTER_LOW if gaussian else LOW
-    if not _fit(model, log, floor, _REFITS, regression):
+    if not _fit(model, log, floor, regression):
         return False
     for i in range(k):
         for j in range(k):
@@ -78,10 +78,10 @@ def refit(
 
 
 @native
-def _fit(model: Model, log: Array, floor: int, passes: int, work: Regression) -> bool:
+def _fit(model: Model, log: Array, floor: int, work: Regression) -> bool:
     """A narrower box leaves a smaller remainder, so fit again while that pays. Leaves the coefficients' covariance."""
     k, box, radii = model.k, work.box, work.left[1]
-    for _ in range(passes):
+    for _ in range(_REFITS):
         if not regress(model, log, floor, work):
             return True
         shrinkage = 1.0
@@ -120,7 +120,7 @@ def _fit_in_cells(model: Model, log: Array, gaussian: bool, work: Fitting) -> No
             box[LOW, i], box[HIGH, i] = centre - radius, centre + radius
         if not gaussian:
             linearise(model, log, regression)
-        if _fit(model, log, LOW, 1, regression) if gaussian else cut(k, regression):
+        if _fit(model, log, LOW, regression) if gaussian else cut(k, regression):
             _widen_slabs(model, log, LOW, work)
             for i in range(k):
                 hull[LOW, i], hull[HIGH, i] = min(hull[LOW, i], box[LOW, i]), max(hull[HIGH, i], box[HIGH, i])

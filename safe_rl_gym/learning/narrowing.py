@@ -23,7 +23,7 @@ MISS, UNUSUAL, TOUCHING, BEYOND, NARROWED = 1, 2, 4, 8, 16  # what `take_in` fin
 
 # These choose which estimate is made, and when. The bound on its error holds for any choice.
 _WORTH_LOGGING, _WORTH_LOGGING_GAUSSIAN = 0.25, 0.002  # the share of a variance that a row must remove
-_REFIT_GROWTH, _REFIT_GROWTH_GAUSSIAN = 1.3, 1.2  # of the log, between full fits
+_REFIT_GROWTH, _REFIT_GROWTH_GAUSSIAN = 1.3, 1.18  # of the log, between full fits
 _CLEARLY = 1.3  # times a row's bound
 _WILD = 6.0  # standard deviations
 

@@ -115,6 +115,18 @@ def smaller(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def none_positive(typing: Any, a: Any) -> Any:
+    """The same as largest(a) <= 0, and quicker."""
+
+    def emit(on: Arithmetic, a: ir.Value) -> ir.Value:
+        bits = ir.IntType(LANES)
+        holds = on.builder.bitcast(on.builder.fcmp_ordered("<=", a, VECTOR(None)), bits)
+        return on.builder.icmp_unsigned("==", holds, bits(2**LANES - 1))
+
+    return types.boolean(a), _lowering(emit)
+
+
+@intrinsic
 def either(typing: Any, a: Any, b: Any) -> Any:
     """The tighter of two upper bounds, of which one may be undefined."""
     return _LANES(a, b), _lowering(lambda on, a, b: on.intrinsic("minnum", a, b))

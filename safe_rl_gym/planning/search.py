@@ -7,7 +7,8 @@ from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.commitment import Commitment, act, commit
 from safe_rl_gym.certificate.guesses import expected_margin
 from safe_rl_gym.certificate.plan import Options, Plan, as_sent, copy_plan
-from safe_rl_gym.certificate.rollout import NO_LIMIT, Certificate
+from safe_rl_gym.certificate.rollout import Certificate
+from safe_rl_gym.certificate.tail import NO_LIMIT
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, call_back, native
 from safe_rl_gym.planning.correction import Correction, correct, shortfall

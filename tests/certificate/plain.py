@@ -25,6 +25,7 @@ STAND_INS = {
         larger=np.maximum,
         smaller=np.minimum,
         either=np.fmin,
+        none_positive=lambda a: bool((a <= 0).all()),
         largest=np.maximum.reduce,
         run_kernel=lambda address, *arrays: KERNEL(int(address))(*(each.ctypes.data for each in arrays)),
     ),
