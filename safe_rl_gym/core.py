@@ -12,15 +12,15 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import DTypeLike
 
-from safe_rl_gym.blockage import Blockage
 from safe_rl_gym.decision import Decision, PerformancePlan, SafetyPlan, Status
 from safe_rl_gym.errors import StuckWarning
+from safe_rl_gym.explanations.blockage import Blockage
+from safe_rl_gym.explanations.motion import Motion
+from safe_rl_gym.explanations.report import describe, parameter_ranges
 from safe_rl_gym.guard import CERTIFIED, UNCERTIFIED, Plans
 from safe_rl_gym.learning.learner import Learner, Track
-from safe_rl_gym.motion import Motion
 from safe_rl_gym.numerics.arrays import Array, as_vector
 from safe_rl_gym.problem import Problem
-from safe_rl_gym.report import describe, parameter_ranges
 from safe_rl_gym.settings import Settings
 
 _STATUSES = tuple(Status)

@@ -18,11 +18,11 @@ from safe_rl_gym.backups.regulators import (
 )
 from safe_rl_gym.backups.stopping import find_parked, parking_backup, settling_backup, stops, why_not_parked
 from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.explanations.refusal import explain_refusal
 from safe_rl_gym.guard import UNCERTIFIED, Guard, Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.model import Bounds
 from safe_rl_gym.plant.plant import Plant
-from safe_rl_gym.refusal import explain_refusal
 from safe_rl_gym.settings import Settings
 
 _WEIGHTS_TRIED = 8

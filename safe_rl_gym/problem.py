@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from safe_rl_gym.derivation import derive
 from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.explanations.report import describe
 from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector, freeze
 from safe_rl_gym.plant.declaration import Declaration, Goal, Limits, Options, Parameters, declare
 from safe_rl_gym.plant.plant import Plant
-from safe_rl_gym.report import describe
 
 _SEED = 0
 

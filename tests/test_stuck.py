@@ -34,7 +34,7 @@ def test_a_start_outside_the_safe_set_is_named():
     ("changes", "cause"),
     [
         ({"sensor_noise": [0.15, 0]}, r"sensor_noise on x\[0\]"),
-        ({"model_error": [0.04, 0]}, r"model_error of x\[0\]"),
+        ({"model_error": [0.06, 0]}, r"model_error of x\[0\]"),
     ],
 )
 def test_an_agent_that_is_held_off_its_goal_names_the_limit_and_the_cause(changes, cause):

@@ -14,9 +14,9 @@ from safe_rl_gym.errors import ModelMismatchWarning, StuckWarning
 from safe_rl_gym.experiments.catalogue import find_tasks
 from safe_rl_gym.experiments.progress import say
 from safe_rl_gym.experiments.sweep import task_folder
+from safe_rl_gym.explanations.wording import numbers
 from safe_rl_gym.plots import plot_problem
 from safe_rl_gym.problem import Problem
-from safe_rl_gym.wording import numbers
 
 _MOST_TICKS = 1000  # for an episode that never ends
 _MOVED = 0.01  # in scales

@@ -1,1 +1,1 @@
-"""Learning the prior's error: the Gaussian process, its own prior, and the watch on its predictions."""
+"""Narrowing the plants that remain possible, and watching that the true one is among them."""

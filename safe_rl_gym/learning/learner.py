@@ -46,6 +46,9 @@ class Learner:
         self._declared, self._no_slack = bounds.plant.declared_box.copy(), np.zeros(bounds.plant.n)
         self._one_plant = bounds.plant.declared.one_plant
         self.tracks = [self._new_track()]
+        # Native code loads at its first call, which must not be one of the plant's steps.
+        idle = np.concatenate([self.plant.anchor, self.plant.anchor[: self.plant.n], self._no_slack])
+        self.tracks[0].watched.take_in(models, idle, settings.beta, keep=False)
         self.samples = 0  # the steps that were learned from
 
     def track(self, environment: int) -> Track:

@@ -62,6 +62,8 @@ class PerformancePlanner:
         self._metric, self._no_plan = np.eye(plant.m), np.zeros((0, plant.n + plant.m))
         self._bends = np.zeros((plant.m, self._horizon, plant.n + plant.m))
         self.aim(problem.goal)
+        # Native code loads at its first call, which must not be one of the plant's steps.
+        self.propose(plant.anchor[: plant.n].copy(), plant.declared_box.copy(), None, math.inf)
 
     def aim(self, goal: Array) -> None:
         """Set the goal, (n,), which has NaN on the free states."""

@@ -10,10 +10,10 @@ from scipy.linalg import null_space
 from safe_rl_gym.backups.design import Linearised
 from safe_rl_gym.backups.regulators import declared_gain
 from safe_rl_gym.backups.stopping import find_parked, stops, why_not_parked
-from safe_rl_gym.doubts import RANGE, Doubt, blame, find_doubts, name_all, plant_without, remedy
 from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.explanations.doubts import RANGE, Doubt, blame, find_doubts, name_all, plant_without, remedy
+from safe_rl_gym.explanations.wording import limit_name, numbers, state_names
 from safe_rl_gym.plant.plant import Plant
-from safe_rl_gym.wording import limit_name, numbers, state_names
 
 Derive = Callable[[Plant, np.random.Generator], object]
 

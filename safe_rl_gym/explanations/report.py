@@ -7,12 +7,12 @@ import numpy as np
 from safe_rl_gym.backups.backup import Backup, Kind
 from safe_rl_gym.certificate.plants import HIGH, LOW
 from safe_rl_gym.derivation import Safeguards
+from safe_rl_gym.explanations.wording import coefficient_name, numbers, state_names
 from safe_rl_gym.guard import Plans, scratch
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.model import Bounds
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.settings import Settings
-from safe_rl_gym.wording import coefficient_name, numbers, state_names
 
 _WIDTH = 110
 

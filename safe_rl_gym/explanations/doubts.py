@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
+from safe_rl_gym.explanations.wording import coefficient_name, listed
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.model import Bounds
 from safe_rl_gym.plant.plant import Plant
-from safe_rl_gym.wording import coefficient_name, listed
 
 RANGE = "range"
 _LEFT = 1e-3  # of a range that is left out: the derivation divides by its width

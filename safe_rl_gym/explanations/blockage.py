@@ -10,12 +10,21 @@ from safe_rl_gym.backups.backup import Backup, Kind, build_laws
 from safe_rl_gym.backups.design import Linearised
 from safe_rl_gym.decision import Decision, Status
 from safe_rl_gym.derivation import Safeguards
-from safe_rl_gym.doubts import RANGE, Doubt, blame, box_without, find_doubts, name_all, plant_without, remedy
+from safe_rl_gym.explanations.doubts import (
+    RANGE,
+    Doubt,
+    blame,
+    box_without,
+    find_doubts,
+    name_all,
+    plant_without,
+    remedy,
+)
+from safe_rl_gym.explanations.wording import limit_name, listed, numbers
 from safe_rl_gym.guard import CERTIFIED, Guard, Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.model import Bounds
 from safe_rl_gym.settings import Settings
-from safe_rl_gym.wording import limit_name, listed, numbers
 
 _TRIES = 3  # a search learns from its refusals
 _RELIEF = 0.5  # the share of a correction that may remain once its cause is gone
