@@ -30,7 +30,7 @@ def make_bounds(plant, stride=1, parked=None):
 class Bench:
     """A plant under u = clip(gain @ x + offset), or under its own backup if there is no gain."""
 
-    def __init__(self, equations, limits, force, gain, *, stride=1, parks=False, **options):
+    def __init__(self, equations, limits, force, gain, *, stride=1, parks=False, probed=False, **options):
         self.equations, self.gain = equations, gain
         self.plant = plant = make_plant(equations, limits, force, **options)
         self.declared, n = plant.declared, plant.n
@@ -47,7 +47,7 @@ class Bench:
             self.backup = settling_backup([home], stop, 0) or home.backup(stop.kind, 0, stop.gain, 10)
             self.backup = replace(self.backup, horizon=min(self.backup.horizon, 40))
         self.bounds = home.bounds
-        self.model, self.law = unpack(self.bounds.build(False)), unpack(build_laws([self.backup]))
+        self.model, self.law = unpack(self.bounds.build(probed)), unpack(build_laws([self.backup]))
 
     def certificate(self, code, first_try=0):
         """With each range covered whole, in every lane."""

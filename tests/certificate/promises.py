@@ -1,104 +1,25 @@
-"""What the certificate promises, each on a plant that attains some of its terms. Each takes the code to judge."""
+"""What the certificate promises of whole plans, and the table of all promises. Each takes the code to judge."""
 
-from functools import cache, partial
+from functools import partial
 from itertools import product
 
 import numpy as np
 
-from safe_rl_gym.numerics.vector_code import LANES
-from tests.certificate.bench import Bench, corners, edge
+from tests.certificate.bench import edge
+from tests.certificate.benches import ERROR, PUSH, READING, SLANT, WIND, A, B, K, bench
+from tests.certificate.enclosures import (
+    box_holds_true_steps,
+    bulge_holds_steps_between_substeps,
+    every_generator_counts,
+    fill_tube,
+    probed_tick_holds_true_steps,
+    probes_hold_their_slab,
+    set_holds_its_zonotope,
+    stride_holds_every_step,
+    tick_holds_further_errors,
+    tick_holds_true_steps,
+)
 from tests.certificate.plain import unpack
-
-A, B, K = np.array([[1, 0.3], [0, 1]]), np.array([0.045, 0.3]), np.array([-1.0, -1.2])
-READING, PUSH, ERROR, WIND = np.array([0.03, 0.02]), 0.05, np.array([0.01, 0.01]), 0.05
-SLANT = np.array([1, 0.2])
-
-
-def cart(x, u, p):
-    return A @ x + B * (u[0] + p["wind"])
-
-
-def pendulum(x, u, p):
-    return [x[1], 6 * np.sin(x[0]) - p["drag"] * x[1] + u[0]]
-
-
-def drone(x, u, p):
-    return [x[0] + x[1] * (u[0] + u[1]), 0.5 * x[1] + u[0] - u[1]]
-
-
-def motor(x, u, p):
-    """Position, speed and current. The current peaks within 3 ms of a change of voltage, and is gone in 20."""
-    return [x[1], 150 * x[2], 900 * (u[0] - x[1] - x[2])]
-
-
-def rover(x, u, p):
-    """Position, speed, and a temperature that settles by itself."""
-    return [x[0] + 0.2 * x[1], x[1] + 0.2 * u[0], 0.5 * x[2] + x[1] + 0.01]
-
-
-NOISE = {"sensor_noise": READING, "disturbance": PUSH, "model_error": ERROR}
-WINDY = {"parameters": {"wind": (-WIND, WIND)}, **NOISE}
-SWING = {"parameters": {"drag": (0.2, 0.6)}, "sensor_noise": 0.01, "disturbance": 0.1}
-BENCHES = {
-    "cart": lambda: Bench(cart, [1, 9], [9], [list(K)], **WINDY),
-    "slanted wall": lambda: Bench(cart, [9, 9], [9], [list(K)], constraints=([SLANT], [1]), **WINDY),
-    "weak cart": lambda: Bench(cart, [9, 9], [0.5], [list(K)], **WINDY),
-    "own law": lambda: Bench(
-        cart, [9, 9], [9], None, backup=lambda x, p: [-x[0] - x[1] + 2 * x[0] ** 2], **WINDY
-    ),
-    "pendulum": lambda: Bench(pendulum, [2, 9], [20], [[-12, -4]], dt=0.1, **SWING),
-    "substeps": lambda: Bench(pendulum, [2, 9], [20], [[-7, -2.6]], dt=0.4, **SWING),
-    "stride": lambda: Bench(pendulum, [2, 9], [20], [[-12, -4]], dt=0.02, stride=5, **SWING),
-    "drifting": lambda: Bench(
-        lambda x, u, p: [x[0] + 0.1 * x[1], x[1] + 0.1 * u[0]],
-        [9, 9],
-        [9],
-        [list(K)],
-        stride=4,
-        model_error=ERROR,
-    ),
-    "stiff": lambda: Bench(lambda x, u, p: [u[0] - 8.9 * x[0]], [9], [1], [[0]], dt=0.1),
-    "squaring": lambda: Bench(lambda x, u, p: [x[0] ** 2 + u[0]], [2], [9], [[-3]], dt=0.1),
-    "racing": lambda: Bench(lambda x, u, p: [x[0] ** 2 + u[0]], [3], [9], [[0]], dt=0.2),
-    "squaring twice": lambda: Bench(lambda x, u, p: [x[0] + x[0] ** 2 + u[0]], [2], [9], [[-0.3]], stride=2),
-    "drone": lambda: Bench(drone, [9, 9], [1, 3], [[0, -1], [0, 1]], disturbance=0.05),
-    "curved action": lambda: Bench(lambda x, u, p: [x[0] + u[0] + 0.2 * u[0] ** 2], [9], [2], [[-1]]),
-    "motor": lambda: Bench(motor, [9, 9, 0.5], [1], [[-2, 0, 0]], dt=0.001, stride=60),
-    "shaken motor": lambda: Bench(motor, [9, 9, 9], [1], [[-2, 0, 0]], dt=0.001, stride=60, disturbance=0.1),
-    "tethered": lambda: Bench(
-        lambda x, u, p: [x[1], u[0]],
-        [9, 9],
-        [9],
-        [[-1, -1.2]],
-        dt=0.05,
-        stride=10,
-        constraints=([[1, 0]], [1]),
-    ),
-    "thrown": lambda: Bench(lambda x, u, p: [x[1], u[0]], [1, 9], [9], [[-1, -1.2]], dt=0.05, stride=10),
-    "runaway": lambda: Bench(lambda x, u, p: [0.5 * x[0] + x[0] ** 2 + u[0]], [9], [1], [[0]]),
-    "unstable": lambda: Bench(lambda x, u, p: [1.5 * x[0] + u[0]], [9], [1], [[-1]]),
-    "slow": lambda: Bench(lambda x, u, p: [0.95 * x[0] + 0.1 * u[0]], [1], [1], [[0]]),
-    "rover": lambda: Bench(rover, [1, 1.3, 9], [9], [[0, -1, 0]], parks=True),
-    "hot rover": lambda: Bench(
-        lambda x, u, p: [*rover(x, u, p)[:2], 0.9 * x[2] + 0.5 * x[1] + 0.001],
-        [90, 9, 1],
-        [9],
-        [[0, -1, 0]],
-        parks=True,
-    ),
-    "sliding rover": lambda: Bench(
-        lambda x, u, p: [x[0] + 0.2 * x[1], x[1] + 0.2 * (u[0] + x[1] ** 2)],
-        [90, 9],
-        [9],
-        [[0, -1]],
-        parks=True,
-    ),
-}
-
-
-@cache
-def bench(name):
-    return BENCHES[name]()
 
 
 def worst_case(row, state, action, offset, steps=3000):
@@ -128,73 +49,6 @@ def cart_at_the_edge(code, name, manoeuvre, first_try, zonotopes=True):
     return room
 
 
-def tick_holds_true_steps(code, name, centre, radius, guided=False, samples=60):
-    """On a set that is thin across its diagonal, so that guides and mixes have something to gain."""
-    plant, rng = bench(name), np.random.default_rng(0)
-    model, declared, n, m = plant.model, plant.declared, plant.plant.n, plant.plant.m
-    certificate, generators = plant.certificate(code), np.atleast_2d(radius).astype(float)
-    tick, tube, plants, flow = certificate.tick, certificate.tube, certificate.plants, certificate.tick.flow
-    fill_tube(code, plant, tube, centre, generators)
-    low, high = declared.parameter_ranges
-    flow.centre[: model.tick.inputs] = np.r_[centre, np.zeros(m), (low + high) / 2][:, None]
-    flow.radius[: model.tick.inputs] = np.r_[tube.radius[:n, 0], np.zeros(m), (high - low) / 2][:, None]
-    code.tick.enclose_law(model, plant.law, np.zeros(m), tick)
-    for j in range(m + model.mixes):
-        tick.swing[j] = code.sets.reach(tube, tick.gain, j)
-    code.tick.saturate(model, tick)
-    code.tick.enclose_plant(model, plants, tick, False)
-    if guided:
-        code.tick.follow_guide(model, plants, tick)
-        code.tick.measure_spread(model, plants, tick, tube)
-        code.tick.enclose_plant(model, plants, tick, True)
-
-    result = flow.following
-    slopes = result.slopes[:n, : model.tick.inputs, 0]
-    allowed = result.remainder[:n, 0] + np.abs(slopes[:, n : n + m]) @ tick.inputs[:m, 0]
-    for _ in range(samples):
-        move, change = corners(rng, len(generators)) @ generators, corners(rng, len(low)) * (high - low) / 2
-        state, push = centre + move, corners(rng, m) * declared.disturbance
-        action = plant.action(state + corners(rng, n) * declared.sensor_noise) + push
-        error = corners(rng, n) * declared.model_error
-        if guided:
-            inputs = np.r_[move, action - flow.centre[n : n + m, 0], change]
-            assert (np.abs(flow.guide[:n, : len(inputs), 0] @ inputs) <= flow.spread[:n, 0]).all()
-        for mix, weights in enumerate(model.mix[: model.mixes, :m]):
-            assert abs(weights @ (action - flow.centre[n : n + m, 0])) <= flow.mix_radius[mix, 0]
-        for _ in range(plant.bounds.tick.stride):
-            state = plant.step(state, action, (low + high) / 2 + change) + error
-        line = result.value[:n, 0] + tick.closed[:n, :n, 0] @ move + slopes[:, n + m :] @ change
-        assert (np.abs(state - line) <= allowed).all()
-
-
-def fill_tube(code, plant, tube, centre, generators):
-    n = len(centre)
-    code.sets.begin(tube, n, len(generators), 0)
-    tube.centre[:n] = np.array(centre)[:, None]
-    for generator in generators:
-        tube.vector[:n] = np.array(generator)[:, None]
-        code.sets.add_generator(tube, plant.law.metric, True)
-    code.sets.finish(tube, plant.law.metric)
-
-
-def set_holds_its_zonotope(code, capacity):
-    """Against the support function of the same sum, with nothing merged."""
-    rng, tube, exact = np.random.default_rng(0), unpack(code.sets.Tube.new()), np.zeros((0, 2))
-    code.sets.begin(tube, 2, capacity, 0)
-    turn = np.array([[1.1, 0.2], [-0.2, 1.1]])
-    for _ in range(8):
-        code.sets.transform(tube, np.repeat(turn[..., None], LANES, axis=2))
-        new = [1, 0] + 0.1 * rng.normal(size=(2, 2))
-        exact = np.vstack([exact @ turn.T, new])
-        for generator in new:
-            tube.vector[:2] = generator[:, None]
-            code.sets.add_generator(tube, np.eye(2), True)
-        code.sets.finish(tube, np.eye(2))
-        rows = rng.normal(size=(1, 2, LANES))
-        assert (code.sets.reach(tube, rows, 0) >= np.abs(exact @ rows[0]).sum(axis=0) - 1e-12).all()
-        assert (tube.radius[:2, 0] >= np.abs(exact).sum(axis=0) - 1e-12).all()
-
-
 def stays_within_limits(plant, state, inputs, steps=300):
     """Without noise. The first input is an action unless it is None, and the second is the law's offset."""
     state, stride = np.array(state, float), plant.bounds.tick.stride
@@ -213,16 +67,16 @@ def plan_at_the_edge(code, name, case, most, first_try=0, steps=100):
     return size
 
 
-def tail_is_true(code, name, starts, boxes, offsets=(0,)):
-    """Whatever box is guessed. Each is given by its radii, over the states and the wanted action."""
+def tail_is_true(code, name, starts, boxes, offsets=(0,), middles=(0,)):
+    """Whatever box is guessed. Each is given by its radii and middle, over the states and the wanted action."""
     plant, shown = bench(name), 0
     certificate = plant.certificate(code)
     tube, tail = certificate.tube, certificate.tail
     tail.guides, tail.guide_slack = 3, 1.05
-    for start, box, offset in product(starts, boxes, offsets):
+    for start, box, offset, middle in product(starts, boxes, offsets, middles):
         fill_tube(code, plant, tube, start, [])
-        tail.high[: len(box)] = np.array(box)[:, None]
-        tail.low[: len(box)] = -tail.high[: len(box)]
+        tail.high[: len(box)] = np.add(middle, box)[:, None]
+        tail.low[: len(box)] = np.subtract(middle, box)[:, None]
         arguments = plant.model, plant.law, np.array([offset]), certificate.plants, tube, certificate.tick
         if code.tail.stays_safe(*arguments, tail, 120) == code.tail.SHOWN:
             shown += 1
@@ -281,54 +135,6 @@ def fall_back_follows_its_plan(code):
     steps.depart(model, plant.plant.declared_box, reading, commitment, prediction)
     steps.arrive(model, law, options, reading + 0.5, commitment, prediction.flow)
     assert not commitment.holds
-
-
-def stride_holds_every_step(code):
-    """The speed is uncertain, which drives a brief current, and the disturbance changes sides at any step."""
-    plant, radius = bench("shaken motor"), np.array([0, 0.5, 0])
-    certificate = plant.certificate(code)
-    tick, flow = certificate.tick, certificate.tick.flow
-    for spread, push in [(radius, 0), (0 * radius, 0.1)]:
-        flow.radius[:3] = spread[:, None]
-        code.tick.hold(plant.model, tick, [0.0])
-        code.tick.saturate(plant.model, tick)
-        code.tick.enclose_plant(plant.model, certificate.plants, tick, False)
-        reach = np.abs(flow.following.slopes[2, :4, 0]) @ flow.radius[:4, 0] + flow.following.remainder[2, 0]
-        state = spread
-        for step in range(60):
-            state = plant.step(state, [push if step < 57 else -push])
-            assert abs(state[2]) <= reach + flow.bulge[2, 0]
-        assert abs(state[2]) <= reach
-
-
-def box_holds_true_steps(code, name, low, high, stale=0.0):
-    """The tail's box, over the states and what the law wants. Its guide starts from slopes that are off by `stale`."""
-    plant, rng, low, high = bench(name), np.random.default_rng(0), np.array(low), np.array(high)
-    certificate, n, m = plant.certificate(code), plant.plant.n, plant.plant.m
-    tail, tick, flow = certificate.tail, certificate.tick, certificate.tick.flow
-    tail.low[: len(low)], tail.high[: len(low)], tail.guide_slack = low[:, None], high[:, None], 1.05
-    enclose = partial(
-        code.tail._enclose_box, plant.model, plant.law, np.zeros(m), certificate.plants, tick, tail
-    )
-    tail.guides = 1
-    enclose()
-    flow.following.slopes[:n, :n] += stale
-    accepted, centre, tried = enclose(), flow.centre[: n + m, 0], 0
-    for state in rng.uniform(low[:n], high[:n], (300, n)):
-        wanted, action, move = np.array(plant.gain) @ state, plant.action(state), state - centre[:n]
-        values = np.r_[wanted, plant.model.mix[: plant.model.mixes, :m] @ wanted]
-        line = flow.following.value[:n, 0] + tick.closed[:n, :n, 0] @ move
-        if ((low <= np.r_[line, values]) & (np.r_[line, values] <= high)).all():
-            tried, inputs = tried + 1, np.r_[state, action] - centre
-            allowed = np.abs(flow.following.slopes[:n, n : n + m, 0]) @ tick.inputs[:m, 0]
-            allowed += flow.following.remainder[:n, 0]
-            assert not accepted or (np.abs(plant.step(state, action) - line) <= allowed).all()
-            assert (np.abs(plant.model.mix[:1, :m] @ inputs[n:]) <= flow.mix_radius[0, 0]).all()
-            if plant.declared.continuous:
-                spread = 1.05 * flow.radius[:n, 0] if accepted else flow.spread[:n, 0]
-                assert (np.abs(flow.guide[:n, : n + m, 0] @ inputs) <= spread).all()
-    if not tried:
-        raise LookupError("no step stayed in the box, so nothing was tested")
 
 
 def on_box(name, centre, radius, guided=False):
@@ -399,6 +205,27 @@ PROMISES = {
     "brake too weak": partial(
         tail_is_true, name="sliding rover", starts=[[0, 0.1], [0, 1.2]], boxes=[[9, 0.2, 1], [9, 1.3, 2]]
     ),
+    "parking off centre": partial(
+        tail_is_true,
+        name="rover",
+        starts=[[0, 0.05, 0], [0.5, 1, 0]],
+        boxes=[[0.9, 0.1, 5, 3]],
+        middles=[0, [0, 1, 0, 0]],
+    ),
+    "turn within the tail": partial(
+        plan_at_the_edge, name="thrown", case=lambda x: ([x - 0.1, 1], [0, x + 0.6]), most=0.1, steps=40
+    ),
+    "shifted guide": partial(box_holds_true_steps, name="squaring", low=[-0.5, -2], high=[0.5, 8]),
+    "probed tick": probed_tick_holds_true_steps,
+    "probed tail": partial(
+        tail_is_true, name="probed runaway", starts=[[0.05], [0.6]], boxes=[[0.1, 1], [0.7, 1]]
+    ),
+    "probed slab": probes_hold_their_slab,
+    "blocks": every_generator_counts,
+    "growing error": on_box("growing", [0], [[0.1]]),
+    "relative error": partial(tick_holds_further_errors, name="slow", centre=[0.5], radius=0.3, relative=0.1),
+    "widening": partial(tick_holds_further_errors, name="drifting", centre=[0, 0], radius=0.1, widening=0.05),
+    "peak between substeps": bulge_holds_steps_between_substeps,
     "wild offsets": wild_offsets_are_judged_as_sent,
     "wild starts": only_what_can_be_sent_is_accepted,
     "parking offset": parking_needs_its_own_offset,

@@ -1,14 +1,17 @@
 """The compiled guard agrees with the plain source, and keeps the limits while it is pushed against them."""
 
+import numba
 import numpy as np
 import pytest
 
 from safe_rl_gym.backups.backup import build_laws
 from safe_rl_gym.guard import CERTIFIED, UNCERTIFIED, Guard, Plans
+from safe_rl_gym.numerics.lanes import at, none_positive
+from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.settings import Settings
 from tests.certificate.bench import corners
+from tests.certificate.benches import bench
 from tests.certificate.plain import Plain, unpack
-from tests.certificate.promises import bench
 
 GEOMETRIES = ["zonotope", "ellipsoid"]
 
@@ -67,3 +70,12 @@ def test_a_wild_reading_or_range_is_never_certified(number):
     for state, ranges in [([0, number], box), ([0, 0], np.full_like(box, number))]:
         status, _, numbers = guard.decide(Plans.new(), ranges, np.array(state, float), np.zeros(1))
         assert status == UNCERTIFIED and abs(numbers[0]) <= 9
+
+
+def test_none_positive_agrees_with_numpy_in_every_lane():
+    compiled = numba.njit(lambda rows: none_positive(at(rows, 0)))
+    for lane in range(LANES):
+        for number in (-np.inf, -1.0, -0.0, 0.0, 5e-324, 1.0, np.inf, np.nan, -np.nan):
+            rows = np.full((1, LANES), -1.0)
+            rows[0, lane] = number
+            assert compiled(rows) == (rows <= 0).all()

@@ -6,7 +6,7 @@ import pytest
 from safe_rl_gym.backups.design import Linearised
 from safe_rl_gym.backups.stopping import find_parked, stops, why_not_parked
 from tests.certificate.bench import make_bounds, make_plant
-from tests.certificate.promises import rover
+from tests.certificate.benches import rover
 
 
 def obstacle(law, **options):
