@@ -6,7 +6,7 @@ An empty box shows that no plant in it made all the transitions.
 from typing import Annotated
 
 from safe_rl_gym.certificate.guesses import choose_splits
-from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LANE_SPLITS, LOW, OUTER_HIGH, lay_out
+from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LANE_SPLITS, LOW, OUTER_HIGH, SHEAR, SLAB_CENTRE, SLAB_RADIUS, lay_out
 from safe_rl_gym.certificate.prediction import Prediction, predict
 from safe_rl_gym.learning.fitting import WORTH_SPLITTING, Fitting, refit
 from safe_rl_gym.learning.regression import cut, half_width, leverage, linearise, middle
@@ -50,7 +50,7 @@ def take_in(
         return found
     if not _could_follow(model, box, row, noise, work):
         return found | MISS
-    if not (model.k and keep):
+    if not model.k:
         return found
 
     regression, narrowed = work.fitting.regression, work.fitting.regression.box
@@ -62,6 +62,11 @@ def take_in(
             narrowed[part, i] = box[part, i]
     for j in range(len(row)):
         log[len(log) - 1, j] = row[j]
+    linearise(model, log[len(log) - 1 :], regression)
+    if not _fits_slabs(model, box, work.fitting):
+        return found | MISS
+    if not keep:
+        return found
     found |= _learn(model, box, covariance, log, counts, work.fitting)
     for i in range(0 if found & MISS else model.k):
         narrowed[ESTIMATE, i] = min(max(narrowed[ESTIMATE, i], narrowed[LOW, i]), narrowed[HIGH, i])
@@ -72,12 +77,33 @@ def take_in(
 
 
 @native
+def _fits_slabs(model: Model, box: Array, work: Fitting) -> bool:
+    """Whether a plant within the slabs could have made the one linearised row. The certificate relies on them."""
+    k, regression, weights = model.k, work.regression, work.sizes
+    for state in range(model.n):
+        residual = regression.residuals[state]
+        reach = regression.bounds[state] + _WILD * regression.noise[state]
+        for i in range(k):
+            radius = half_width(box, i)
+            weights[i] = regression.slopes[state * k + i] / radius if radius > 0 else 0.0
+            residual += weights[i] * middle(box, i)
+        for i in range(k - 1, -1, -1):
+            thin = box[SLAB_RADIUS, i] < half_width(box, i)
+            residual -= weights[i] * (box[SLAB_CENTRE, i] if thin else middle(box, i))
+            reach += abs(weights[i]) * (box[SLAB_RADIUS, i] if thin else half_width(box, i))
+            for j in range(i if thin else 0):
+                weights[j] += weights[i] * box[SHEAR + j, i]
+        if abs(residual) > reach:
+            return False
+    return True
+
+
+@native
 def _learn(model: Model, box: Array, covariance: Array, log: Array, counts: Indices, work: Fitting) -> int:
-    """From the log's last row, into the regression's box. Returns MISS, NARROWED after a fit, or 0."""
+    """From the log's linearised last row, into the regression's box. Returns MISS, NARROWED after a fit, or 0."""
     regression, room, gaussian = work.regression, len(log) - 1, False
     for i in range(model.n):
         gaussian |= regression.noise[i] > 0
-    linearise(model, log[room:], regression)
     least = _WORTH_LOGGING_GAUSSIAN if gaussian else _WORTH_LOGGING
     informative = leverage(model.n, model.k, covariance, regression) > least
     telling = not gaussian and regression.curvature > WORTH_SPLITTING and _rules_out_corner(model, box, work)

@@ -8,7 +8,6 @@ from tests.certificate.plain import Plain, unpack
 from tests.certificate.promises import stays_within_limits
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the tail takes the last tick's bulge for all")
 def test_a_turn_in_the_tail_after_a_tick_of_coasting():
     plant = Bench(lambda x, u, p: [x[1], u[0]], [1, 9], [9], [[-3, -1.5]], dt=0.05, stride=10)
     state, inputs = [0.338, 0.5], [0, 2.514]
@@ -17,7 +16,6 @@ def test_a_turn_in_the_tail_after_a_tick_of_coasting():
             stays_within_limits(plant, state, inputs, 40)
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="one substep is looked at only in its middle")
 def test_the_bulge_holds_a_path_that_crosses_its_chord_halfway():
     plant = Bench(lambda x, u, p: [x[1], x[2], u[0]], [9, 9, 9], [9], [[-1, -2, -2]], dt=0.05, stride=10)
     code, t = Plain(), np.linspace(0, 0.5, 11)

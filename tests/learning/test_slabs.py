@@ -83,7 +83,6 @@ def test_the_hull_of_the_probed_corners_holds_the_true_plant(swing, noise, split
     assert sheared
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a step is tested against the ranges alone")
 @pytest.mark.parametrize("keep", [False, True])
 def test_a_plant_that_leaves_a_slab_within_the_ranges_is_missed(keep):
     ranges = {"a": (0.2, 0.8), "b": (0.5, 1.5)}
