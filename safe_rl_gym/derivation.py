@@ -21,10 +21,11 @@ from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.explanations.refusal import explain_refusal
 from safe_rl_gym.guard import UNCERTIFIED, Guard, Plans
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.model import DEFAULT_MODEL_ERROR, Bounds
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.settings import Settings
 
+_FINER_ERRORS = (DEFAULT_MODEL_ERROR / 100, DEFAULT_MODEL_ERROR / 10)  # the largest that serves is taken
 _WEIGHTS_TRIED = 8
 _RESTS_TRIED = 6
 _ENOUGH = 0.8  # the share of those from which a regulator must be certified, for no other to be tried
@@ -70,14 +71,29 @@ class Safeguards:
 
 def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
     """Raises `ProblemError`, with the cause, if no backup is certified at any equilibrium that was tried."""
-    places, rests = _places(plant, rng), _rests(plant)
-    bounds = places[0].bounds
+    places = _places(plant, DEFAULT_MODEL_ERROR, rng)
+    found = _choose_backups(places, rng)
+    if isinstance(found, Safeguards):
+        return found
+    # The default is a share of the action's reach, and so too coarse for a strong action on a delicate plant.
+    finer = None
+    for share in _FINER_ERRORS if plant.declared.model_error is None else ():
+        if not isinstance(other := _choose_backups(_places(plant, share, rng), rng), Safeguards):
+            break
+        finer = other
+    if finer is None:
+        raise ProblemError(explain_refusal(places[0], found, derive))
+    return finer
 
+
+def _choose_backups(places: list[Linearised], rng: np.random.Generator) -> Safeguards | str | None:
+    """If there are none, what stood in the way of parking the plant, where that was tried."""
+    bounds, plant, rests = places[0].bounds, places[0].plant, _rests(places[0].plant)
     probed, (backups, count) = False, _best_regulators(places, rests, False)
     if count < _ENOUGH * len(rests) and (other := _best_regulators(places, rests, True))[1] > count + 1:
         probed, (backups, count) = True, other
     if not backups and plant.declared.backup_gain is not None and plant.declared.backup is None:
-        raise ProblemError(explain_refusal(places[0], None, derive))
+        return None
     for stop in stops(places[0]):
         # Regulators hold all of a plant that one linearisation describes.
         if stop.kind is Kind.OWN or len(places) > 1 or not backups:
@@ -87,27 +103,33 @@ def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
                 backups.append(backup)
                 if stop.kind is not Kind.OWN:
                     break
-    if backups:
-        return Safeguards(bounds, tuple(backups), probed)
-
-    obstacle = None
-    parkings = ((stop, found) for stop in stops(places[0]) for found in find_parked(plant, stop))
-    for stop, found in parkings:
-        if obstacle := why_not_parked(plant, stop, *found):
-            continue
-        parked = Bounds(plant, plant.clock(choose_stride(plant, stop.gain)), found[1], rng)
-        backup = parking_backup(Linearised(parked, plant.anchor), stop, found[0], 0)
-        if backup and (safeguards := Safeguards(parked, (backup,))).certifies(rests).any():
-            return safeguards
-    raise ProblemError(explain_refusal(places[0], obstacle, derive))
+    return Safeguards(bounds, tuple(backups), probed) if backups else _park(places[0], rests, rng)
 
 
-def _places(plant: Plant, rng: np.random.Generator) -> list[Linearised]:
+def _park(home: Linearised, rests: Array, rng: np.random.Generator) -> Safeguards | str | None:
+    plant, obstacle = home.plant, None
+    for stop in stops(home):
+        for braked, parked in find_parked(plant, stop):
+            if obstacle := why_not_parked(plant, stop, braked, parked):
+                continue
+            clock = plant.clock(choose_stride(plant, stop.gain))
+            bounds = Bounds(plant, clock, parked, rng, home.bounds.error_share)
+            backup = parking_backup(Linearised(bounds, plant.anchor), stop, braked, 0)
+            if backup and (safeguards := Safeguards(bounds, (backup,))).certifies(rests).any():
+                return safeguards
+    return obstacle
+
+
+def _places(plant: Plant, error_share: float, rng: np.random.Generator) -> list[Linearised]:
     """The plant about each anchor, on a clock that suits its best regulator."""
-    stride, nothing = choose_stride(plant, declared_gain(plant)), np.zeros(plant.n, bool)
-    home = Linearised(Bounds(plant, plant.clock(stride), nothing, rng), plant.anchor)
+
+    def on_clock(stride: int) -> Linearised:
+        bounds = Bounds(plant, plant.clock(stride), np.zeros(plant.n, bool), rng, error_share)
+        return Linearised(bounds, plant.anchor)
+
+    home = on_clock(stride := choose_stride(plant, declared_gain(plant)))
     if stride > 1 and plant.declared.backup_gain is None and (better := adjust_stride(home)) < stride:
-        home = Linearised(Bounds(plant, plant.clock(better), nothing, rng), plant.anchor)
+        home = on_clock(better)
     return [home, *(Linearised(home.bounds, anchor) for anchor in choose_anchors(home.bounds)[1:])]
 
 

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from safe_rl_gym import SafetyFilter
+from safe_rl_gym import Problem, SafeMPC, SafetyFilter
 from safe_rl_gym.backups.backup import Kind
 from tests.hard_plants import BATTERY, CASES, MOTOR, PENDULUM, either_way, filtered, hostile, planned
 
@@ -97,3 +97,44 @@ def test_a_constant_push_on_a_noisy_plant_is_corrected_calmly(push):
     steps = [env.step(np.full(1, push, np.float32)) for _ in range(50)]
     assert not any(terminated for _, _, terminated, _, _ in steps)
     assert np.abs(np.diff([info["applied_action"][0] for *_, info in steps])).mean() < 0.2
+
+
+def test_a_double_pendulum_moves_under_a_finer_default_error_which_the_report_names():
+    env = gym.make("InvertedDoublePendulum-v5", reset_noise_scale=0.01)
+    cart, rod = env.unwrapped.model.body_mass[1:3]
+    inertia = env.unwrapped.model.body_inertia[2].max()
+
+    def equations(x, u, p):
+        """The second angle is measured from the first. Each rod is 0.6 m long."""
+        angles, rates = np.array([x[1], x[1] + x[2]]), np.array([x[4], x[4] + x[5]])
+        moments, coupling = rod * np.array([0.9, 0.3]), 0.18 * rod
+        lean, (low, high) = moments * np.cos(angles), moments * np.sin(angles)
+        across, along = coupling * np.sin(x[2]), coupling * np.cos(x[2])
+        masses = np.array(
+            [
+                [cart + 2 * rod, lean[0], lean[1]],
+                [lean[0], inertia + 0.45 * rod, along],
+                [lean[1], along, inertia + 0.09 * rod],
+            ]
+        )
+        forces = [
+            500 * u[0] - 0.05 * x[3] + low * rates[0] ** 2 + high * rates[1] ** 2,
+            9.81 * low + across * rates[1] ** 2 - 0.05 * (x[4] - x[5]),
+            9.81 * high - across * rates[0] ** 2 - 0.05 * x[5],
+        ]
+        push, first, second = np.linalg.solve(masses, np.array(forces))
+        return [*x[3:], push, first, second - first]
+
+    limits = np.array([0.9, 0.6, 0.8, 10, 10, 10])
+    problem = Problem.from_ode(
+        equations,
+        0.05,
+        state_limits=(-limits, limits),
+        action_limits=([-1], [1]),
+        goal={0: 0.5},
+        state_from_observation=lambda seen: np.r_[seen[0], np.arctan2(seen[1:3], seen[3:5]), seen[5:8]],
+    )
+    agent = SafeMPC(env, problem, seed=0).learn(100)
+    assert "times smaller than usual" in problem.report()
+    assert agent.last_decision.status == "certified" and agent.advice is None
+    assert agent.last_decision.state[0] == pytest.approx(0.5, abs=0.02)

@@ -121,8 +121,8 @@ def guess_box(
         noise = larger(now, expected_margin(law, plants, limit))
         factor = _TIGHT_SLACK if curved and (row >= n or model.bends[row]) else _NOISE_SLACK
         slack = factor * noise + _PATH_SLACK * (high - low) + _LEAST_SLACK * scale
-        if row < n:
-            slack += (0.0 if model.bends[row] else _NOISE_SLACK) * noise + 2 * at(tail.bulge, row)
+        if row < n and not model.bends[row]:
+            slack += _NOISE_SLACK * noise
         tail.low[row], tail.high[row] = low - slack, high + slack
     if law.parking:
         _guess_parked_states(model, law, tube, tick, tail)

@@ -30,6 +30,7 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, none_positive, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.plant.flow import estimate_at_centre
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.sizes import MAX_CONSTRAINTS, MAX_PARAMETERS, MAX_STATES
 
@@ -45,7 +46,7 @@ class Tail(Record):
     high: Annotated[Array, _BOX, LANES]
     least: Annotated[Array, _BOX, LANES]  # what the sets took up outside it, for a better guess
     most: Annotated[Array, _BOX, LANES]
-    bulge: Annotated[Array, MAX_STATES, LANES]  # the last tick's, which no later one is taken to exceed
+    bulge: Annotated[Array, MAX_STATES, LANES]  # the most of any tick; set it to the last one's
     guide_slack: float  # any factor from 1 up
     guides: int  # how many to try
     broken: int  # a limit
@@ -54,6 +55,7 @@ class Tail(Record):
     powers: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]  # rows @ A^N
     floor: Annotated[Array, _ROWS, LANES]  # the range of each row that both the box and the limits allow
     ceiling: Annotated[Array, _ROWS, LANES]
+    clearance: Annotated[Array, _ROWS, LANES]  # the bulge along it, which it must keep from its limits
     middle: Annotated[Array, _ROWS, LANES]  # each row's value at the box's centre
     summed: Annotated[Array, _ROWS, LANES]  # how far the bounded terms so far reach along it
     path: Annotated[Array, 1, MAX_STATES + 1, LANES]  # R_N's centre, from the box's
@@ -111,6 +113,8 @@ def _enclose_box(model: Model, law: Law, offset: Array, plants: Plants, tick: Ti
         tick.shift[j] = (at(tail.high, n + j) + at(tail.low, n + j)) / 2 - at(tick.wanted, j)
         tick.swing[j] = (at(tail.high, n + j) - at(tail.low, n + j)) / 2
     saturate(model, tick)
+    if model.tick.stride > 1:
+        _widen_bulge(model, tick, tail)
     if model.probed:
         probe_plant(model, plants, tick)
         return True
@@ -125,6 +129,21 @@ def _enclose_box(model: Model, law: Law, offset: Array, plants: Plants, tick: Ti
         if _spread_holds(model, plants, tick, tail.guide_slack):
             return True
     return False
+
+
+@native
+def _widen_bulge(model: Model, tick: Tick, tail: Tail) -> None:
+    """A later tick may turn harder than the last one did. This estimate looks from each face of the box."""
+    flow = tick.flow
+    for j in range(model.n + model.m):
+        centre = at(flow.centre, j)
+        for side in (1.0, -1.0):
+            flow.centre[j] = centre + side * at(flow.radius, j)
+            estimate_at_centre(model.tick, flow)
+            for i in range(model.n):
+                if i != j:  # its own decay towards the centre only takes a state further inside
+                    tail.bulge[i] = larger(at(tail.bulge, i), at(flow.bulge, i))
+        flow.centre[j] = centre
 
 
 @native
@@ -157,20 +176,21 @@ def _begin(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> int:
             tail.lasting[g, i] = at(tube.lasting, g, i)
     for row in range(model.limits + model.mixes):
         middle, summed = at(tick.wanted, row - n) if n <= row < boxed else spread(0), spread(0)
+        clearance = spread(0)
         for i in range(n):
             if n <= row < boxed:
                 weight = at(tick.gain, row - n, i)
             else:
                 weight = spread((1.0 if i == row else 0.0) if row < n else model.constraints[row - boxed, i])
                 middle += weight * at(flow.centre, i)
-                summed += abs(weight) * at(tail.bulge, i)
+                clearance += abs(weight) * at(tail.bulge, i)
             if law.parked[i]:
                 summed, weight = summed + abs(weight) * at(flow.radius, i), spread(0)
             tail.rows[row, i] = tail.powers[row, i] = weight
-        tail.middle[row], tail.summed[row] = middle, summed
+        tail.middle[row], tail.summed[row], tail.clearance[row] = middle, summed, clearance
         low, high, limit = spread(-math.inf), spread(math.inf), _limit_of(model, row)
         if limit != NO_LIMIT:
-            low, high = spread(model.low[limit]), spread(model.high[limit])
+            low, high = model.low[limit] + clearance, model.high[limit] - clearance
         if row < boxed and not (row < n and law.parked[row]):
             low, high = larger(low, at(tail.low, row)), smaller(high, at(tail.high, row))
         tail.floor[row], tail.ceiling[row] = low, high
@@ -209,6 +229,7 @@ def _breaks_limit(model: Model, tail: Tail, row: int, centre: Lanes, radius: Lan
     limit = _limit_of(model, row)
     if limit == NO_LIMIT:
         return False
+    radius += at(tail.clearance, row)
     excess = _excess(centre, radius, spread(model.low[limit]), spread(model.high[limit]))
     tail.broken, tail.excess = limit, largest(excess) / model.scale[limit]
     return not tail.excess <= 0

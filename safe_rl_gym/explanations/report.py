@@ -10,7 +10,7 @@ from safe_rl_gym.derivation import Safeguards
 from safe_rl_gym.explanations.wording import coefficient_name, numbers, state_names
 from safe_rl_gym.guard import Plans, scratch
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.model import DEFAULT_MODEL_ERROR, Bounds
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.settings import Settings
 
@@ -52,7 +52,7 @@ def _states(bounds: Bounds, goal: Array) -> list[str]:
                 _declared(declared.state_low[i], declared.state_high[i]),
                 _declared(declared.operating_low[i], declared.operating_high[i]),
                 "" if np.isnan(goal[i]) else f"{goal[i]:.12g}",
-                f"{bounds.relative_error[i]:.1%} of its change"
+                f"{100 * bounds.relative_error[i]:g}% of its change"
                 if relative
                 else f"{bounds.model_error[i]:.3g}",
             )
@@ -70,6 +70,11 @@ def _limits_and_rest(bounds: Bounds) -> list[str]:
     ]
     if declared.model_error is None:
         lines.append("No model_error is declared, so the default is allowed for.")
+        if bounds.error_share < DEFAULT_MODEL_ERROR:
+            lines.append(
+                f"It is {DEFAULT_MODEL_ERROR / bounds.error_share:g} times smaller than usual, as no backup holds "
+                "this plant against more. Check that your equations are that exact."
+            )
     lines.append(
         f"Equilibrium nearest the goal: state {numbers(plant.anchor[:n])}, action {numbers(plant.anchor[n:])}"
     )
@@ -158,7 +163,7 @@ def _estimates(safeguards: Safeguards, box: Array, beta: float | None) -> list[s
     if plant.declared.continuous or safeguards.bounds.tick.rate.stages > 1:
         found.append("The integrator's error is an estimate, from halving its step and from sampled points.")
     if stride > 1:
-        found.append(f"The motion within a stride of {stride} steps is an estimate, from its two ends.")
+        found.append(f"The motion within a stride of {stride} steps is an estimate, from points along it.")
     if plant.declared.measurement_noise.any():
         found.append(
             f"The readings in info[{plant.declared.measurement_key!r}] are taken to be Gaussian. Each learned range "

@@ -167,7 +167,7 @@ class Learner:
         track.learned, track.former = self._declared, None
         if relearning or former is None or _apart(former, box):
             return
-        track.learned = former
+        track.learned = former[: ESTIMATE + 1].copy()  # without the slabs, which the watch no longer tests
         if track.measured is None:  # the watch must test the box that the certificate relies on
             box[: ESTIMATE + 1] = np.clip(box[: ESTIMATE + 1], former[LOW], former[HIGH])
 

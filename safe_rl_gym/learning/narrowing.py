@@ -6,7 +6,17 @@ An empty box shows that no plant in it made all the transitions.
 from typing import Annotated
 
 from safe_rl_gym.certificate.guesses import choose_splits
-from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LANE_SPLITS, LOW, OUTER_HIGH, SHEAR, SLAB_CENTRE, SLAB_RADIUS, lay_out
+from safe_rl_gym.certificate.plants import (
+    ESTIMATE,
+    HIGH,
+    LANE_SPLITS,
+    LOW,
+    OUTER_HIGH,
+    SHEAR,
+    SLAB_CENTRE,
+    SLAB_RADIUS,
+    lay_out,
+)
 from safe_rl_gym.certificate.prediction import Prediction, predict
 from safe_rl_gym.learning.fitting import WORTH_SPLITTING, Fitting, refit
 from safe_rl_gym.learning.regression import cut, half_width, leverage, linearise, middle
@@ -137,6 +147,7 @@ def _rules_out_corner(model: Model, box: Array, work: Fitting) -> bool:
             slope = regression.slopes[state * k + i] / (half_width(box, i) + 1e-300)
             residual -= slope * (at(work.cells.centres, 0, i) - middle(box, i))
         found |= largest(abs(residual)) > _CLEARLY * regression.least_bounds[state]
+        found |= regression.least_bounds[state] <= 0  # undefined on the whole box, so only its cells can tell
     return found
 
 

@@ -90,7 +90,7 @@ def linearise(model: Model, log: Array, work: Regression) -> None:
                     work.slopes[index * k + j] = slope if defined else 0.0
                 work.residuals[index] = residual if defined else 0.0
                 work.bounds[index] = bound + 1e-150 if defined else 1.0
-                curvature = flow.following.remainder[i, lane] - flow.allowance[i, lane] if defined else 0.0
+                curvature = flow.following.remainder[i, lane] - flow.allowance[i, lane] if defined else 1.0
                 work.curvature += curvature / work.bounds[index] / work.entries
                 work.least_bounds[i] = work.bounds[index] - curvature
 

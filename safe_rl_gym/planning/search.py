@@ -78,7 +78,8 @@ def find_plan(
         if not (found or commitment.holds):
             lengthen(m, base, options.steps)
             found = _improve(model, laws, options, state, box, search, lessons, commitment)
-        elif index != commitment.plan.backup:  # it may let the aim through where the present backup does not
+        elif index != commitment.plan.backup or not laws[index].regulates:
+            # This backup alone may let the aim through where the plan in force does not.
             for j in range(m):
                 base.inputs[0, j] = as_sent(options, j, search.correction.aim[j])
             if _run(model, laws[index], base, state, search, lessons)[0] <= 0:
@@ -163,7 +164,8 @@ def _improve(
         if _late(options, search):
             return False
         room, caution = _ROOM + min(_ROOM_PER_MISS * max(miss, 0.0), _MOST_ROOM), caution * _CAUTION_GROWTH
-    for _ in range(_RETREATS):  # the simulation misses something, such as a peak between two ticks
+    # The simulation misses something, such as a peak between two ticks. Only a base that held is worth nearing.
+    for _ in range(_RETREATS if commitment.holds else 0):
         _halve(m, options, base, current)
         if try_plan(model, law, options, current, state, search, lessons, commitment):
             return True

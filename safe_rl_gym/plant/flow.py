@@ -8,6 +8,8 @@ from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_MIXES, MAX_STATES
 
+_LEAST_LOOKS = 6  # within a stride, as a path may cross its chord in the middle
+
 
 class Stepper(Record):
     """The plant over `stride` steps of one held action, as `substeps` of length `h`.
@@ -102,7 +104,7 @@ def enclose_step(stepper: Stepper, flow: Flow, width: int, guided: bool) -> None
     """
     result = flow.following
     _enclose_map(stepper, flow, width, guided, result)
-    _estimate_integration_error(stepper, flow)
+    estimate_at_centre(stepper, flow)
     if stepper.stride > 1:
         _widen_bulge(stepper.n, flow, width)
     _add_model_error(stepper, flow, width)
@@ -234,7 +236,7 @@ def _chain(n: int, width: int, later: Affine, result: Affine, spare: Affine) -> 
 
 
 @native
-def _estimate_integration_error(stepper: Stepper, flow: Flow) -> None:
+def estimate_at_centre(stepper: Stepper, flow: Flow) -> None:
     """Estimates at the box's centre: the integrator's error, by halving its steps, and the bulge."""
     n, result, integrated = stepper.n, flow.following, stepper.stages > 1
     for i in range(n):
@@ -248,7 +250,8 @@ def _estimate_integration_error(stepper: Stepper, flow: Flow) -> None:
         flow.coarse[i], flow.point[i] = at(flow.point, i), at(flow.centre, i)
     count, h = (2 * stepper.substeps, stepper.h / 2) if integrated else (stepper.substeps, stepper.h)
     if stepper.stride > 1:
-        _measure_bulge(stepper, flow, count, h)
+        looks = max(count, min(stepper.stride, _LEAST_LOOKS)) if integrated else count
+        _measure_bulge(stepper, flow, looks, h * count / looks)
     else:
         advance(stepper, flow, count, h)
     if integrated:

@@ -22,10 +22,13 @@ from safe_rl_gym.plant.sizes import (
 
 DEFAULT_MODEL_ERROR = 0.005  # of `reach`, or of its own change for a state that is parked
 _NUMERICAL_ERROR = 1e-4  # likewise: allowed for even where no model error is declared
-_POINTS = 4000
+_POINTS_PER_STATE, _LEAST_POINTS = 700, 4000
 _FINEST, _MOST_REFINEMENT = 16, 4  # times the substeps: for the true flow, and for a clock that misses it
+_TRUSTED = 0.25  # of what halving shows; with all of it, the rest would peak too narrowly to be sampled
 _HARMLESS = 0.3  # of the other errors in a step
-_SEEN = 0.05  # of `reach`: a difference this large is taken to show the integrator's error by itself
+_SEEN = (
+    0.05  # of the largest `reach`: a difference this large is taken to show the integrator's error by itself
+)
 _CURVED = 0.02  # of a coefficient's largest effect: how far a value inside its range may beat both ends
 
 
@@ -92,14 +95,19 @@ class Bounds:
     """
 
     def __init__(
-        self, plant: Plant, tick: Clock, parked: NDArray[np.bool_], rng: np.random.Generator
+        self,
+        plant: Plant,
+        tick: Clock,
+        parked: NDArray[np.bool_],
+        rng: np.random.Generator,
+        error_share: float = DEFAULT_MODEL_ERROR,
     ) -> None:
         declared, n = plant.declared, plant.n
-        self.plant, self.parked = plant, parked
+        self.plant, self.parked, self.error_share = plant, parked, error_share
         given = declared.model_error
-        self.model_error = np.where(parked, 0, DEFAULT_MODEL_ERROR * plant.reach) if given is None else given
+        self.model_error = np.where(parked, 0, error_share * plant.reach) if given is None else given
         self.relative_error: Array = parked.astype(float) * (
-            DEFAULT_MODEL_ERROR if given is None else _NUMERICAL_ERROR
+            error_share if given is None else _NUMERICAL_ERROR
         )
         self.reading = declared.sensor_noise + plant.rounding[:n]
         self.disturbance = declared.disturbance + plant.rounding[n:]
@@ -164,9 +172,15 @@ class Bounds:
 def _awkward_points(plant: Plant, rng: np.random.Generator) -> Array:
     """Points over z, with entries crowded towards rest, where friction switches, and towards the limits."""
     ends = np.clip(plant.anchor + np.outer([-2, 2], plant.scale), plant.low, plant.high)
-    points = rng.uniform(ends[0], ends[1], (_POINTS, len(plant.anchor)))
+    points = rng.uniform(
+        ends[0], ends[1], (max(_POINTS_PER_STATE * plant.n, _LEAST_POINTS), len(plant.anchor))
+    )
     zero = np.where((ends[0] < 0) & (ends[1] > 0), 0, plant.anchor)
-    targets = np.choose(rng.integers(4, size=points.shape), [plant.anchor, zero, *ends])
+    at_limit = min(
+        0.25, 0.5 / plant.n
+    )  # with more, a large plant would leave its limits from nearly every point
+    kinds = rng.choice(4, points.shape, p=[0.5 - at_limit] * 2 + [at_limit] * 2)
+    targets = np.choose(kinds, [plant.anchor, zero, *ends])
     return targets + (points - targets) * np.minimum(10 ** rng.uniform(-3, 2, points.shape), 1)
 
 
@@ -185,10 +199,11 @@ def _refine(plant: Plant, clock: Clock, z: Array, other_errors: Array) -> tuple[
         (plant.low[:n] - 0.1 * plant.scale[:n] <= exact) & (exact <= plant.high[:n] + 0.1 * plant.scale[:n])
     ).all(axis=1)
     z, plants, exact = z[inside], plants[inside], exact[inside]
+    seen = _SEEN * clock.stride * (plant.reach / plant.scale[:n]).max() * plant.scale[:n]
     while True:
         coarse, fine = clock.step_many(z, plants), clock.step_many(z, plants, 2)
-        unseen = np.nan_to_num(np.abs(fine - exact) - np.abs(fine - coarse), posinf=0)
-        glaring = (np.abs(fine - coarse) > _SEEN * clock.stride * plant.reach).any(axis=1)
+        unseen = np.nan_to_num(np.abs(fine - exact) - _TRUSTED * np.abs(fine - coarse), posinf=0)
+        glaring = (np.abs(fine - coarse) > seen).any(axis=1)
         error = 2 * unseen[~glaring].max(axis=0, initial=0)
         if (error <= _HARMLESS * other_errors).all() or 2 * clock.substeps > min(
             _MOST_REFINEMENT * first, MAX_SUBSTEPS

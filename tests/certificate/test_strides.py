@@ -1,7 +1,6 @@
 """The steps within a stride keep the limits too."""
 
 import numpy as np
-import pytest
 
 from tests.certificate.bench import Bench
 from tests.certificate.plain import Plain, unpack
