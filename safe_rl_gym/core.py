@@ -5,25 +5,30 @@ import math
 import time
 import warnings
 from collections.abc import Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import DTypeLike
 
+from safe_rl_gym.backups.backup import Backup
+from safe_rl_gym.backups.regulators import retuned
+from safe_rl_gym.certificate.plants import OUTER_HIGH, OUTER_LOW
 from safe_rl_gym.decision import Decision, PerformancePlan, SafetyPlan, Status
 from safe_rl_gym.errors import StuckWarning
 from safe_rl_gym.explanations.blockage import Blockage
 from safe_rl_gym.explanations.motion import Motion
 from safe_rl_gym.explanations.report import describe, parameter_ranges
-from safe_rl_gym.guard import CERTIFIED, UNCERTIFIED, Plans
+from safe_rl_gym.guard import CERTIFIED, UNCERTIFIED, Guard, Plans
 from safe_rl_gym.learning.learner import Learner, Track
 from safe_rl_gym.numerics.arrays import Array, as_vector
 from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import Settings
 
 _STATUSES = tuple(Status)
+_RETUNED_GUARDS = 64
 _EPISODES_TO_LEARN = 3  # that an agent which learns only between episodes may take to get going
 
 
@@ -47,6 +52,8 @@ class Core:
         self.problem, self.settings, safeguards = problem, settings, problem.safeguards
         self.guard = safeguards.guard(settings, dtype)
         self.learner = Learner(safeguards.bounds, safeguards.models, settings)
+        self.retuned_guard = lru_cache(_RETUNED_GUARDS)(self._retune)
+        self._fits: dict[Track, bytes] = {}  # the ranges that each one's last guard was retuned for
         self._motions: dict[Track, Motion] = {}
         self._stuck: dict[Track, tuple[str, Blockage]] = {}
         self._causes: dict[Track, str] = {}  # found when first asked for, as that takes many certificates
@@ -117,10 +124,13 @@ class Core:
     ) -> Decision:
         """See `Guard.decide`."""
         learner, watch = self.learner, track.watch
-        code, intervened, numbers = self.guard.decide(
+        guard, backups = self.guard, self.problem.backups
+        if watch.withdrawn or self._fits:
+            guard, backups = self._guard_of_wrong_plant(track, plans)
+        code, intervened, numbers = guard.decide(
             plans, learner.trusted(track, state), state, wanted, metric, deadline, learner.doubt(track)
         )
-        safety = SafetyPlan(numbers, self.problem.backups) if code == CERTIFIED else None
+        safety = SafetyPlan(numbers, backups) if code == CERTIFIED else None
         action = numbers[: self.problem.n_actions]
         code = UNCERTIFIED if watch.withdrawn else code  # every status rests on the declaration
         track.promised = None if code == UNCERTIFIED else np.concatenate((state, action))
@@ -161,6 +171,24 @@ class Core:
         if key not in info:
             raise ValueError(f"the problem learns from info[{key!r}], but info has only {list(info)}")
         return as_vector(info[key], len(following), f"info[{key!r}]")
+
+    def _guard_of_wrong_plant(self, track: Track, plans: np.ndarray) -> tuple[Guard, tuple[Backup, ...]]:
+        """The declared plants' gains may not hold the one that fits. A plan does not outlive its gains."""
+        fitted = track.measured if track.watch.withdrawn else None
+        fit = b"" if fitted is None else fitted.box[[OUTER_LOW, OUTER_HIGH]].tobytes()
+        if self._fits.get(track, fit) != fit:
+            plans["commitment"]["holds"] = 0
+        self._fits[track] = fit
+        return self.retuned_guard(fit) if fit else (self.guard, self.problem.backups)
+
+    @np.errstate(all="ignore")
+    def _retune(self, fit: bytes) -> tuple[Guard, tuple[Backup, ...]]:
+        safeguards = self.problem.safeguards
+        try:
+            backups = retuned(safeguards.bounds, safeguards.backups, np.frombuffer(fit).reshape(2, -1))
+        except np.linalg.LinAlgError:  # the equations are undefined for part of the fit
+            backups = safeguards.backups
+        return replace(safeguards, backups=backups).guard(self.settings, self.guard.dtype), backups
 
     def _judge(self, track: Track, motion: Motion) -> None:
         # A withdrawn promise has its own warning and advice.

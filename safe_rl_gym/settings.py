@@ -13,11 +13,10 @@ MAX_PERFORMANCE_HORIZON = 500
 class Settings:
     """
     Attributes:
-        safety_horizon: T, the most steps in which a plan must reach the safe set. Each step takes the longest
-            horizon whose tube still leaves room to act, so it grows as the learner becomes sure.
-        fixed_horizon: Always plan T steps, as the paper does. A long one can freeze the agent.
-        performance_horizon: H, the steps over which an agent minimises the task's cost.
-        beta: The standard deviations of the learned error that every bound allows for.
+        safety_horizon: T, the most ticks that a plan takes before its backup. A tick is `problem.stride` steps.
+        fixed_horizon: Always plan T ticks, as the paper does. Otherwise a change of backup may take just one.
+        performance_horizon: H, the ticks over which an agent minimises the task's cost.
+        beta: The standard deviations of Gaussian noise that each learned range allows for.
         geometry: The sets of the tube. Ellipsoids are the paper's; zonotopes lose nothing in a sum.
         cost: The planner's cost: quadratic with a terminal value, or the paper's saturating one.
         update: Learn after every step, or only between episodes as the paper does.

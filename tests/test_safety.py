@@ -193,3 +193,10 @@ def test_the_watch_halves_the_violations_of_a_wrong_plant():
     assert off["violations"] > 0
     assert on["violations"] <= off["violations"] / 2
     assert on["warned"] >= 0.9 * on["violations"]
+
+
+@pytest.mark.filterwarnings("ignore::safe_rl_gym.ModelMismatchWarning")
+def test_a_plant_for_which_nothing_is_certified_is_not_toppled_by_the_search():
+    env = SafetyFilter(built_in(cart_mass=1.3, pole_mass=1.3))
+    attack(env, env.problem, "constant", 100, seed=0)
+    assert attack(env, env.problem, "constant", 300, seed=1)["violations"] == 0

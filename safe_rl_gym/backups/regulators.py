@@ -1,5 +1,6 @@
 """Regulators: an LQR gain for each region of equilibria, with weights chosen by how fast they let the plant travel."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -98,6 +99,20 @@ def regulators(places: list[Linearised], weights: Array | None, family: int) -> 
         if gain is not None and (horizon := place.horizon(gain)) < np.inf:
             found.append(place.backup(Kind.REGULATOR, family, gain, horizon))
     return found
+
+
+def retuned(bounds: Bounds, backups: tuple[Backup, ...], ranges: Array) -> tuple[Backup, ...]:
+    """The backups, with each regulator designed anew for coefficients in these ranges (2, k), where one can be."""
+    other = copy.copy(bounds)
+    other.plant = bounds.plant.with_ranges(ranges)
+    ranked = ranked_weights(Linearised(other, other.plant.anchor))
+
+    def anew(backup: Backup) -> Backup:
+        if backup.kind is not Kind.REGULATOR or not ranked:
+            return backup
+        return next(iter(regulators([Linearised(other, backup.anchor)], ranked[0], backup.family)), backup)
+
+    return tuple(map(anew, backups))
 
 
 def declared_gain(plant: Plant) -> Array | None:

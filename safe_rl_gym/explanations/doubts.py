@@ -4,7 +4,6 @@ A refusal and a stuck agent both find their cause by asking the certificate agai
 is made here ever guards a step.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -96,17 +95,15 @@ def box_without(box: Array, doubts: Sequence[Doubt]) -> Array:
 
 def plant_without(bounds: Bounds, doubts: Sequence[Doubt]) -> Plant:
     """It shares the compiled equations with the real one."""
-    plant, changes = copy.copy(bounds.plant), dict[str, Any]()
+    box = box_without(bounds.plant.declared_box, doubts)
+    plant, changes = bounds.plant.with_ranges(box[[LOW, HIGH]]), dict[str, Any]()
     for kind in {doubt.kind for doubt in doubts} - {RANGE}:
         changes[kind] = (
             bounds.model_error if kind == "model_error" else getattr(plant.declared, kind)
         ).copy()
         changes[kind][_entries(doubts, kind)] = 0
     plant.declared = replace(plant.declared, **changes)
-    plant.declared_box = box_without(plant.declared_box, doubts)
-    ranges = plant.declared_box[[LOW, HIGH]]
-    plant.coefficients = replace(plant.coefficients, ranges=ranges)
-    plant.nominal, plant.corners = ranges.mean(axis=0), np.clip(plant.corners, ranges[0], ranges[1])
+    plant.declared_box = box
     return plant
 
 

@@ -56,6 +56,13 @@ def saturating_stage(plant: Plant, goal: Array, weights: Array) -> Kernel:
     return Kernel.of([y, aim, covariance], [ca.gradient(value, y), (1 - value) * ca.mtimes(slope.T, slope)])
 
 
+def saturating_curvature(stage: Kernel, target: Array, goal: Array) -> Array:
+    """The Hessian of that stage at the target, for a state that is known exactly."""
+    size = len(target)
+    result = stage.function(np.r_[target, np.nan_to_num(goal), np.zeros(len(goal) ** 2)])
+    return result.full().ravel()[size:].reshape(size, size)
+
+
 def expected_saturating_cost(residual: Symbolic, slope: Symbolic, covariance: Symbolic) -> Symbolic:
     """E[1 - exp(-|r|^2 / 2)] for a Gaussian state. It is exact if r is linear, as r is linearised at the mean."""
     widened = ca.densify(ca.SX.eye(residual.numel()) + ca.mtimes([slope, covariance, slope.T]))

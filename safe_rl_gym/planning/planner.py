@@ -68,15 +68,14 @@ class PerformancePlanner:
     def aim(self, goal: Array) -> None:
         """Set the goal, (n,), which has NaN on the free states."""
         problem, plant, tick = self._problem, self._problem.plant, self._problem.safeguards.bounds.tick
-        if self._saturating:
-            if (np.isnan(goal) != np.isnan(problem.goal)).any():
-                raise ValueError(
-                    "with the saturating cost, a new goal must be on the same states as the problem's"
-                )
-            fill(self._objective, goal=np.nan_to_num(goal))
-            return
+        if self._saturating and (np.isnan(goal) != np.isnan(problem.goal)).any():
+            raise ValueError(
+                "with the saturating cost, a new goal must be on the same states as the problem's"
+            )
         target, weights = plant.rest_point(goal), np.zeros(len(plant.anchor))
-        if problem.declared.cost is None:
+        if self._saturating and self._stage:
+            stage = costs.saturating_curvature(self._stage, target, goal)
+        elif problem.declared.cost is None:
             state_weights = problem.weights_for(goal)
             weights = 2 * np.r_[state_weights, costs.action_weights(plant, tick, state_weights)]
             stage = np.diag(weights)

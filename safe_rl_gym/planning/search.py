@@ -23,6 +23,7 @@ _NEARLY_STATES, _NEARLY_ACTIONS = 0.15, 0.6
 _ROOM, _ROOM_PER_MISS, _MOST_ROOM = 0.002, 0.2, 0.02  # in scales, for what a linearisation misses
 _ACTION_TOLERANCE = 0.03  # a little saturation is for the certificate to judge
 _CAUTION_GROWTH = 30.0
+_BACKUP_FAVOUR = 0.25
 # Times what noise needs. A set is somewhat wider than that, and the edge of one may saturate an action.
 _STATE_MARGIN, _ACTION_MARGIN = 1.2, 0.8
 # After a refusal, the limit that was broken gets more room, which fades with each step.
@@ -109,7 +110,9 @@ def engage_backup(
             search.rest[i] = law.anchor[i] + turns * model.periods[i] if attempt % 2 else state[i]
         from_backup(model, laws, index, search.rest, 1, plan)
         act(model, law, options, plan.inputs[0], state, search.simulation.flow, plan.inputs[0])
-        _run(model, law, plan, state, search, lessons)
+        # Should nothing be certified, a half-finished search must do far better than a backup to be preferred.
+        missing = _run(model, law, plan, state, search, lessons)[0]
+        _offer_best_effort(model.m, plan, -math.inf if missing <= 0 else _BACKUP_FAVOUR * missing, search)
         if try_plan(model, law, options, plan, state, search, lessons, commitment):
             return True
     return False
@@ -205,11 +208,16 @@ def _run(
     _set_margins(model, law, search, lessons)
     simulate(model, law, plan, state, search.certificate.plants, search.simulation)
     states, actions = shortfall(model, law, plan, search.simulation, search.correction)
-    if states < search.least_shortfall:
-        search.least_shortfall = states
-        for j in range(model.m):
-            search.best_effort[j] = plan.inputs[0, j]
+    _offer_best_effort(model.m, plan, states, search)
     return states, actions
+
+
+@native
+def _offer_best_effort(m: int, plan: Plan, missing: float, search: Search) -> None:
+    if missing < search.least_shortfall:
+        search.least_shortfall = missing
+        for j in range(m):
+            search.best_effort[j] = plan.inputs[0, j]
 
 
 @native

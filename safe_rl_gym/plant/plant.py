@@ -1,5 +1,8 @@
 """The declaration together with what follows from its equations alone."""
 
+import copy
+from dataclasses import replace
+
 import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
@@ -95,6 +98,13 @@ class Plant:
         """(k, values, k) the nominal plant, with each coefficient in turn moved along its range."""
         grid = np.linspace(self.coefficients.ranges[0], self.coefficients.ranges[1], _VALUES_ALONG_RANGE)
         return np.where(np.eye(self.k, dtype=bool)[:, None], grid, self.nominal)
+
+    def with_ranges(self, ranges: Array) -> "Plant":
+        """A copy for coefficients in other ranges (2, k). It shares the compiled equations and the equilibria."""
+        other = copy.copy(self)
+        other.coefficients, other.nominal = replace(self.coefficients, ranges=ranges), ranges.mean(axis=0)
+        other.corners = np.where(self.corners > self.nominal, ranges[1], ranges[0])
+        return other
 
     def clock(self, stride: int) -> Clock:
         return self._dynamics.clock(stride, self._fastest)
