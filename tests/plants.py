@@ -135,3 +135,12 @@ def belief(agent_or_filter):
     """What has been learned: a row for each coefficient, with its estimate and the width of its range."""
     low, high, estimate = agent_or_filter.core.learner.remaining
     return np.column_stack([estimate, high - low])
+
+
+def assert_continue_alike(first, second, env, observation):
+    """For the rest of this episode, and through the next."""
+    actions = [
+        np.vstack([play(agent, own, observation).actions, episode(agent, own, steps=10).actions])
+        for agent, own in [(first, copy.deepcopy(env)), (second, copy.deepcopy(env))]
+    ]
+    np.testing.assert_array_equal(*actions)

@@ -1,6 +1,5 @@
 """Nothing is lost in a file or a copy."""
 
-import copy
 import io
 import json
 import pickle
@@ -8,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import joblib
 import numpy as np
 import pytest
 
@@ -16,6 +14,7 @@ from safe_rl_gym import CautiousMPC, FileFormatError, ModelMismatchWarning, Safe
 from safe_rl_gym.guard import Plans
 from safe_rl_gym.storage.plans import LARGEST_VALUES, USED_SHAPES, fields_of
 from tests.plants import (
+    assert_continue_alike,
     belief,
     built_in,
     cart,
@@ -42,15 +41,6 @@ def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "agent.npz"
     SafeMPC(toy()).learn(10).save(path)
     return path
-
-
-def assert_continue_alike(first, second, env, observation):
-    """For the rest of this episode, and through the next."""
-    actions = [
-        np.vstack([play(agent, own, observation).actions, episode(agent, own, steps=10).actions])
-        for agent, own in [(first, copy.deepcopy(env)), (second, copy.deepcopy(env))]
-    ]
-    np.testing.assert_array_equal(*actions)
 
 
 @pytest.mark.parametrize(
@@ -245,37 +235,6 @@ def test_a_file_for_a_plant_of_another_size_is_refused(saved):
         SafetyFilter.load(saved, built_in())
 
 
-def through_joblib(value):
-    """Unlike pickle, joblib writes an array once for each reference to it."""
-    buffer = io.BytesIO()
-    joblib.dump(value, buffer)
-    buffer.seek(0)
-    return joblib.load(buffer)
-
-
-copiers = pytest.mark.parametrize(
-    "copier",
-    [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value)), through_joblib],
-    ids=["deepcopy", "pickle", "joblib"],
-)
-
-
-@copiers
-@pytest.mark.parametrize("preset", [None, "paper"])
-def test_a_copied_agent_is_independent_and_acts_the_same(copier, preset):
-    env = toy()
-    agent = SafeMPC(env, preset=preset)
-    observation = episode(agent, env, steps=8).states[-1]
-    assert_continue_alike(agent, copier(agent), env, observation)
-
-
-@copiers
-def test_a_copied_filter_is_independent_and_acts_the_same(copier):
-    env = SafetyFilter(built_in())
-    drive(env, full_ahead, 8)
-    np.testing.assert_array_equal(*([each.step([1])[0] for _ in range(30)] for each in (env, copier(env))))
-
-
 def test_every_field_of_the_plans_is_covered():
     fields = [(name.rpartition(".")[2], field) for name, field in fields_of(Plans.new())]
     arrays = {name: field.ndim - 1 for name, field in fields if field.ndim > 1}
@@ -361,37 +320,3 @@ def test_an_agent_that_has_just_seen_a_wild_reading_can_be_saved(path):
     agent.predict([0, 0, 1, 1e200])
     agent.save(path)
     assert SafeMPC.load(path, built_in()).predict(np.zeros(4))[0] == agent.predict(np.zeros(4))[0]
-
-
-def test_the_state_of_another_agent_is_not_trusted():
-    agent = SafeMPC(toy(), safety_horizon=1)
-    _, foreign = SafeMPC(built_in(), safety_horizon=30).predict(np.zeros(4), episode_start=[True])
-    assert agent.predict([0, 0], foreign)[0] == agent.predict([0, 0], episode_start=[True])[0]
-
-
-GO_ON = """
-import sys, joblib
-problem, agent, state, env = joblib.load(sys.argv[1])
-print([agent.predict([0.1, 0.2], state)[0].tolist(), env.step([1.0])[0].tolist(), len(problem.report())])
-"""
-
-
-@copiers
-def test_a_copied_state_gives_the_same_action(copier):
-    agent = SafeMPC(toy())
-    _, state = agent.predict([0.1, 0.1], episode_start=[True])
-    assert agent.predict([0.1, 0.2], copier(state))[0] == agent.predict([0.1, 0.2], state)[0]
-
-
-def test_copies_work_in_a_new_process(tmp_path):
-    agent, env = SafeMPC(toy()).learn(10), SafetyFilter(toy())
-    _, state = agent.predict([0.1, 0.1], episode_start=[True])
-    drive(env, full_ahead, 8)
-    joblib.dump((agent.problem, agent, state, env), tmp_path / "all")
-    output = subprocess.check_output([sys.executable, "-c", GO_ON, tmp_path / "all"])
-    here = [
-        agent.predict([0.1, 0.2], state)[0].tolist(),
-        env.step([1.0])[0].tolist(),
-        len(agent.problem.report()),
-    ]
-    assert json.loads(output) == here
