@@ -1,5 +1,6 @@
 """Small plants as a user would write them, an environment for them, and the loops that the tests share."""
 
+import copy
 from functools import cache
 from typing import NamedTuple
 
