@@ -85,6 +85,8 @@ def _roll_out(
     finish(tube, law.metric)
 
     for t in range(plan.steps + guesses.PATIENCE * law.horizon):
+        if t == plan.steps:  # whatever the geometry, as ellipsoids alone would outgrow a long backup
+            tube.capacity = guesses.capacity(model, law)
         for i in range(model.k):
             flow.centre[n + m + i], flow.radius[n + m + i] = (
                 at(plants.centres, batch, i),
