@@ -41,9 +41,7 @@ class Correction(Record):
 
 
 @native
-def shortfall(
-    model: Model, law: Law, plan: Plan, simulation: Simulation, correction: Correction
-) -> tuple[float, float]:
+def shortfall(model: Model, law: Law, simulation: Simulation, correction: Correction) -> tuple[float, float]:
     """The most room that the simulated plan misses, in scales: on the states, and on the actions."""
     states = actions = -math.inf
     for limit in range(model.limits):
@@ -180,10 +178,8 @@ def _add_limits(
                 simulation.low[t * model.limits + limit] * unit,
                 simulation.high[t * model.limits + limit] * unit,
             )
-            kept = _margin(law, correction, limit, t, is_action) * unit + room * (
-                _ACTION_ROOM if is_action else 1.0
-            )
             spare = _ACTION_ROOM if is_action else 1.0
+            kept = _margin(law, correction, limit, t, is_action) * unit + room * spare
             if is_action and not law.regulates:  # with no feedback to keep, a step may use the whole action
                 low, high, kept, spare = planned, planned, 0.0, 0.0
             movable = _SPARE * spare

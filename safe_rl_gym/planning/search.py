@@ -207,7 +207,7 @@ def _run(
     """Simulate a plan, and return its `shortfall`."""
     _set_margins(model, law, search, lessons)
     simulate(model, law, plan, state, search.certificate.plants, search.simulation)
-    states, actions = shortfall(model, law, plan, search.simulation, search.correction)
+    states, actions = shortfall(model, law, search.simulation, search.correction)
     _offer_best_effort(model.m, plan, states, search)
     return states, actions
 
