@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from safe_rl_gym.backups.backup import Backup, Kind, build_laws
+from safe_rl_gym.backups.backup import Backup, Kind
 from safe_rl_gym.backups.design import Linearised
 from safe_rl_gym.decision import Decision, Status
 from safe_rl_gym.derivation import Safeguards
@@ -21,7 +21,7 @@ from safe_rl_gym.explanations.doubts import (
     remedy,
 )
 from safe_rl_gym.explanations.wording import limit_name, listed, numbers
-from safe_rl_gym.guard import CERTIFIED, Guard, Plans
+from safe_rl_gym.guard import CERTIFIED, Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.model import Bounds
 from safe_rl_gym.settings import Settings
@@ -121,17 +121,17 @@ class Blockage:
         assert self.wanted is not None
         bounds, backups = self.safeguards.bounds, self.safeguards.backups
         if noise := [doubt for doubt in without if doubt.kind != RANGE]:
-            bounds = Bounds(
-                plant_without(bounds, noise), bounds.tick, bounds.parked, np.random.default_rng(0)
-            )
+            rng = np.random.default_rng(0)
+            bounds = Bounds(plant_without(bounds, noise), bounds.tick, bounds.parked, rng, bounds.error_share)
             backups = tuple(_with_margins_for(bounds, backup) for backup in backups)
-        plant, models = bounds.plant, bounds.build(self.safeguards.probed)
+        relaxed = replace(self.safeguards, bounds=bounds, backups=backups)  # with records of its own
+        plant, models = bounds.plant, relaxed.models
         if wider is not None:
             limit, upper = wider
             models["high" if upper else "low"][0, limit] += (
                 (2 * upper - 1) * _WIDER * models["scale"][0, limit]
             )
-        guard, plans = Guard(models, build_laws(backups), backups, self.settings, np.float64), Plans.new()
+        guard, plans = relaxed.guard(self.settings, np.float64), Plans.new()
         box, least = box_without(self.box, without), math.inf
         wanted = np.clip(self.wanted, plant.low[plant.n :], plant.high[plant.n :])
         for _ in range(_TRIES):
