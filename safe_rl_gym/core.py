@@ -172,13 +172,15 @@ class Core:
             raise ValueError(f"the problem learns from info[{key!r}], but info has only {list(info)}")
         return as_vector(info[key], len(following), f"info[{key!r}]")
 
+    def gains_changed(self, track: Track) -> bool:
+        """Whether the track's next step has other gains than its last plan was made for."""
+        return track in self._fits and self._fits[track] != _fitted_ranges(track)
+
     def _guard_of_wrong_plant(self, track: Track, plans: np.ndarray) -> tuple[Guard, tuple[Backup, ...]]:
         """The declared plants' gains may not hold the one that fits. A plan does not outlive its gains."""
-        fitted = track.measured if track.watch.withdrawn else None
-        fit = b"" if fitted is None else fitted.box[[OUTER_LOW, OUTER_HIGH]].tobytes()
-        if self._fits.get(track, fit) != fit:
+        if self.gains_changed(track):
             plans["commitment"]["holds"] = 0
-        self._fits[track] = fit
+        self._fits[track] = fit = _fitted_ranges(track)
         return self.retuned_guard(fit) if fit else (self.guard, self.problem.backups)
 
     @np.errstate(all="ignore")
@@ -221,6 +223,12 @@ class Core:
             which = f"Environment {tracks.index(track)}: " * (len(tracks) > 1)
             self._causes[track] = f"{which}{finding}: {blockage.explain()}."
         return self._causes[track]
+
+
+def _fitted_ranges(track: Track) -> bytes:
+    """Those that a wrong plant's gains are designed for. Empty while the declared ones serve."""
+    fitted = track.measured if track.watch.withdrawn else None
+    return b"" if fitted is None else fitted.box[[OUTER_LOW, OUTER_HIGH]].tobytes()
 
 
 def action_dtype(env: gym.Env | None) -> DTypeLike:

@@ -320,3 +320,15 @@ def test_an_agent_that_has_just_seen_a_wild_reading_can_be_saved(path):
     agent.predict([0, 0, 1, 1e200])
     agent.save(path)
     assert SafeMPC.load(path, built_in()).predict(np.zeros(4))[0] == agent.predict(np.zeros(4))[0]
+
+
+@pytest.mark.filterwarnings("ignore::safe_rl_gym.ModelMismatchWarning")
+def test_a_plan_for_a_wrong_plants_gains_is_not_saved_once_the_promise_is_back(path):
+    env = toy(mass=1.8)
+    agent = SafeMPC(env)
+    episode(agent, env, steps=40)
+    agent.save(path)
+    assert agent.last_decision.status == "uncertified" and np.load(path)["plans.0.commitment.holds"]
+    agent.core.learner.tracks[0].watch.outside = False
+    agent.save(path)
+    assert not np.load(path)["plans.0.commitment.holds"]

@@ -62,7 +62,7 @@ def save(
     for index, track in enumerate(learner.tracks):
         arrays |= prefixed(f"learner.{index}", write_track(track))
     for index, memory in enumerate(records):
-        arrays |= prefixed(f"plans.{index}", write_memory(core, memory))
+        arrays |= prefixed(f"plans.{index}", write_memory(core, learner.track(index), memory))
     write_arrays(path, arrays)
 
 

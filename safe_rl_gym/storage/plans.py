@@ -6,6 +6,7 @@ import numpy as np
 
 from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.decision import PerformancePlan
+from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.storage.checked import MAX_COUNT, Checked
 
 # Both tables go by the last part of a field's name in `Plans`. A single float needs no entry.
@@ -36,10 +37,12 @@ def fields_of(records: np.ndarray, prefix: str = "") -> Iterator[tuple[str, np.n
             yield prefix + name, records[name]
 
 
-def write_memory(core: Core, memory: Memory) -> dict[str, np.ndarray]:
+def write_memory(core: Core, track: Track, memory: Memory) -> dict[str, np.ndarray]:
     plans = memory.copy().plans
     if not all(np.isfinite(used).all() for _, used in _used(core, plans)):
         plans["commitment"]["holds"] = 0  # after a wild reading, from which no plan would go on
+    if core.gains_changed(track):
+        plans["commitment"]["holds"] = 0
     arrays = {name: np.nan_to_num(used[0]) for name, used in _used(core, plans)}
     performance = memory.performance
     if performance is None or not all(np.isfinite(part).all() for part in performance):
