@@ -23,7 +23,7 @@ def faulty_solver(fault: str = "failure", share: float = 1.0, seed: int = 0) -> 
     """Spoils a share of the solver's calls, and counts them by caller."""
     rng, spoilt = np.random.default_rng(seed), Counter()
     programs = {
-        "planner": planner.scratch()["program"],
+        "planner": planner.scratch()["performance"]["program"],
         "correction": guard.scratch()["search"]["correction"]["program"],
     }
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from safe_rl_gym import envs
 
 if TYPE_CHECKING:
+    from safe_rl_gym import obstacles
     from safe_rl_gym.agents.cautious_mpc import CautiousMPC
     from safe_rl_gym.agents.safe_mpc import SafeMPC
     from safe_rl_gym.agents.stand_still import StandStill
@@ -28,6 +29,7 @@ __all__ = [
     "Status",
     "StuckWarning",
     "envs",
+    "obstacles",
 ]
 
 # Imported on first use, so that `--help` and the bare environments do not wait for CasADi.
@@ -47,6 +49,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "obstacles":
+        return import_module(f"{__name__}.obstacles")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

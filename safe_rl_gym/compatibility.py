@@ -57,7 +57,8 @@ class Witness:
         plant = env.unwrapped
         self._plant = (
             plant
-            if isinstance(plant, ConstrainedEnv) and problem.declared.state_from_observation is None
+            if isinstance(plant, ConstrainedEnv)
+            and problem.declared.state_from_observation in (None, plant.state_in)
             else None
         )
         self._names = ", ".join(type(wrapper).__name__ for wrapper in wrappers(env))

@@ -24,8 +24,10 @@ from safe_rl_gym.explanations.report import describe, parameter_ranges
 from safe_rl_gym.guard import CERTIFIED, UNCERTIFIED, Guard, Plans
 from safe_rl_gym.learning.learner import Learner, Track
 from safe_rl_gym.numerics.arrays import Array, as_vector
+from safe_rl_gym.plant.context import Moment, digest
 from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import Settings
+from safe_rl_gym.situation import Situation
 
 _STATUSES = tuple(Status)
 _RETUNED_GUARDS = 64
@@ -37,14 +39,15 @@ class Memory(NamedTuple):
 
     plans: np.ndarray  # one `Plans`, which the guard changes in place
     performance: PerformancePlan | None = None
+    step: int = 0  # of its next decision, since the reset
     signature: bytes = b""  # of the core that made them, once they are handed to a caller
 
     @classmethod
-    def empty(cls) -> "Memory":
-        return cls(Plans.new())
+    def empty(cls, step: int = 0) -> "Memory":
+        return cls(Plans.new(), None, step)
 
     def copy(self) -> "Memory":
-        return Memory(self.plans.view(np.uint8).copy().view(Plans.dtype), self.performance, self.signature)
+        return self._replace(plans=self.plans.view(np.uint8).copy().view(Plans.dtype))
 
 
 class Core:
@@ -53,11 +56,10 @@ class Core:
         self.guard = safeguards.guard(settings, dtype)
         self.learner = Learner(safeguards.bounds, safeguards.models, settings)
         self.retuned_guard = lru_cache(_RETUNED_GUARDS)(self._retune)
-        self._fits: dict[Track, bytes] = {}  # the ranges that each one's last guard was retuned for
         self._motions: dict[Track, Motion] = {}
         self._stuck: dict[Track, tuple[str, Blockage]] = {}
         self._causes: dict[Track, str] = {}  # found when first asked for, as that takes many certificates
-        self._warned, self._episodes = False, 0
+        self._warned, self._warned_of_context, self._episodes = False, False, 0
 
     def __reduce__(self) -> tuple[Any, ...]:  # the native records hold addresses
         own = {name: value for name, value in vars(self).items() if name.startswith("_")}
@@ -79,6 +81,7 @@ class Core:
             declared.constraint_bounds,
             plant.declared_box,
         ]
+        parts += [declared.world.signal_ranges, declared.sample_fences(plant.anchor[None])]
         parts += [bounds.reading, bounds.disturbance, bounds.tick_error]
         parts += [
             part for backup in self.problem.backups for part in (backup.gain, backup.anchor, backup.metric)
@@ -125,27 +128,36 @@ class Core:
         """See `Guard.decide`."""
         learner, watch = self.learner, track.watch
         guard, backups = self.guard, self.problem.backups
-        if watch.withdrawn or self._fits:
-            guard, backups = self._guard_of_wrong_plant(track, plans)
+        if (
+            watch.withdrawn and track.measured is not None
+        ):  # the declared plants' gains may not hold the one that fits
+            guard, backups = self.retuned_guard(track.measured.box[[OUTER_LOW, OUTER_HIGH]].tobytes())
+        blind = bool(track.situation.stale) and self._is_blind(track.situation)
+        box, doubt, moment = learner.trusted(track, state), learner.doubt(track), track.situation.decide()
         code, intervened, numbers = guard.decide(
-            plans, learner.trusted(track, state), state, wanted, metric, deadline, learner.doubt(track)
+            plans, box, state, None if blind else wanted, metric, deadline, doubt, moment
         )
         safety = SafetyPlan(numbers, backups) if code == CERTIFIED else None
         action = numbers[: self.problem.n_actions]
-        code = UNCERTIFIED if watch.withdrawn else code  # every status rests on the declaration
+        code = UNCERTIFIED if watch.withdrawn or blind else code  # every status rests on the declaration
         track.promised = None if code == UNCERTIFIED else np.concatenate((state, action))
         sent = action.astype(self.guard.dtype)
         return Decision(state, sent, _STATUSES[code], intervened, watch.mismatch, safety, performance)
 
     def follow(
-        self, track: Track, decision: Decision, wanted: Array | None, goal: Array | None = None
+        self,
+        track: Track,
+        decision: Decision,
+        wanted: Array | None,
+        goal: Array | None = None,
+        moment: Moment | None = None,
     ) -> None:
         """Count a step of something that wants to move, and warn if it is stuck. `wanted` is kept."""
         motion = self._motions.get(track)
         if motion is None or motion.goal is not goal:
             plant, stride = self.problem.plant, self.problem.stride
             motion = self._motions[track] = Motion(plant, stride, goal, decision.state, decision, decision)
-        if motion.count(decision, wanted):
+        if motion.count(decision, wanted, moment or track.situation.moment):
             self._judge(track, motion)
 
     def stop_following(self, track: Track, crashed: bool = False) -> None:
@@ -162,6 +174,11 @@ class Core:
             self.stop_following(track)
             self.learner.end_episode(track)
             track.promised = None
+            track.situation.restart()
+
+    def set_context(self, values: Mapping[str, Any]) -> None:
+        for track in self.learner.tracks:
+            track.situation.tell(values)
 
     def target(self, following: Array, info: Mapping[str, Any]) -> Array:
         """What the learner trains on: the next state, or the reading that the problem names."""
@@ -172,16 +189,17 @@ class Core:
             raise ValueError(f"the problem learns from info[{key!r}], but info has only {list(info)}")
         return as_vector(info[key], len(following), f"info[{key!r}]")
 
-    def gains_changed(self, track: Track) -> bool:
-        """Whether the track's next step has other gains than its last plan was made for."""
-        return track in self._fits and self._fits[track] != _fitted_ranges(track)
-
-    def _guard_of_wrong_plant(self, track: Track, plans: np.ndarray) -> tuple[Guard, tuple[Backup, ...]]:
-        """The declared plants' gains may not hold the one that fits. A plan does not outlive its gains."""
-        if self.gains_changed(track):
-            plans["commitment"]["holds"] = 0
-        self._fits[track] = fit = _fitted_ranges(track)
-        return self.retuned_guard(fit) if fit else (self.guard, self.problem.backups)
+    def _is_blind(self, situation: Situation) -> bool:
+        """Whether safety depends on a context that is still an earlier episode's."""
+        if (names := situation.unknown) and not self._warned_of_context:
+            self._warned_of_context = True
+            warnings.warn(
+                f"context_from reads {', '.join(map(repr, names))} from `info`, and has seen none of this episode, so "
+                'the agent holds still, "uncertified". Call agent.reset(observation, info) after env.reset()',
+                StuckWarning,
+                stacklevel=5,
+            )
+        return bool(names)
 
     @np.errstate(all="ignore")
     def _retune(self, fit: bytes) -> tuple[Guard, tuple[Backup, ...]]:
@@ -190,11 +208,13 @@ class Core:
             backups = retuned(safeguards.bounds, safeguards.backups, np.frombuffer(fit).reshape(2, -1))
         except np.linalg.LinAlgError:  # the equations are undefined for part of the fit
             backups = safeguards.backups
-        return replace(safeguards, backups=backups).guard(self.settings, self.guard.dtype), backups
+        return replace(safeguards, backups=backups).guard(
+            self.settings, self.guard.dtype, digest(fit)
+        ), backups
 
     def _judge(self, track: Track, motion: Motion) -> None:
         # A withdrawn promise has its own warning and advice.
-        finding = None if track.watch.withdrawn else motion.finding()
+        finding = None if track.watch.withdrawn or track.situation.unknown else motion.finding()
         motion.restart()
         self._causes.pop(track, None)
         self._stuck.pop(track, None)
@@ -203,18 +223,22 @@ class Core:
         never_safe = motion.first.status is motion.last.status is Status.UNCERTIFIED
         step = motion.first if never_safe else motion.last
         box = self.learner.trusted(track, motion.last.state if track.arrival is None else track.arrival)
-        if motion.goal is None and motion.moved and not never_safe and self._could_leave(step, box):
+        moment = motion.first_moment if never_safe else motion.moment
+        if motion.goal is None and motion.moved and not never_safe and self._could_leave(step, box, moment):
             return
-        blockage = Blockage(self.problem.safeguards, self.settings, box, step, motion.wanted)
+        blockage = Blockage(self.problem.safeguards, self.settings, box, step, motion.wanted, moment)
         self._stuck[track] = finding, blockage
         if not self._warned:
             self._warned = True
             warnings.warn(self._why_stuck(track), StuckWarning, stacklevel=4)
 
-    def _could_leave(self, step: Decision, box: Array) -> bool:
+    def _could_leave(self, step: Decision, box: Array, moment: Moment) -> bool:
         """Whether some action gets a new plan. If so, a policy that has moved is only leaning on a wall."""
-        action = step.action.astype(float)
-        return self.guard.decide(Plans.new(), box, step.state, action, None, self.deadline())[0] == CERTIFIED
+        action, deadline = step.action.astype(float), self.deadline()
+        return (
+            self.guard.decide(Plans.new(), box, step.state, action, None, deadline, None, moment)[0]
+            == CERTIFIED
+        )
 
     def _why_stuck(self, track: Track) -> str:
         if track not in self._causes:
@@ -223,12 +247,6 @@ class Core:
             which = f"Environment {tracks.index(track)}: " * (len(tracks) > 1)
             self._causes[track] = f"{which}{finding}: {blockage.explain()}."
         return self._causes[track]
-
-
-def _fitted_ranges(track: Track) -> bytes:
-    """Those that a wrong plant's gains are designed for. Empty while the declared ones serve."""
-    fitted = track.measured if track.watch.withdrawn else None
-    return b"" if fitted is None else fitted.box[[OUTER_LOW, OUTER_HIGH]].tobytes()
 
 
 def action_dtype(env: gym.Env | None) -> DTypeLike:

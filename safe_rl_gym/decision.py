@@ -72,6 +72,7 @@ class PerformancePlan(NamedTuple):
 
     stages: Array  # (H, n + m) the mean state after each tick, and the action in it
     covariances: Array  # (H, n, n)
+    astray: int = 0  # for how many steps in a row a far plan has ended off its goal
 
     @property
     def states(self) -> Array:

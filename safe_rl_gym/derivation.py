@@ -1,10 +1,13 @@
 """Deriving a plant's backups: propose them, and let the certificate choose."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from safe_rl_gym.backups.backup import Backup, Kind, build_laws
 from safe_rl_gym.backups.design import Linearised
@@ -13,21 +16,33 @@ from safe_rl_gym.backups.regulators import (
     choose_anchors,
     choose_stride,
     declared_gain,
+    for_timetables,
     ranked_weights,
     regulators,
 )
-from safe_rl_gym.backups.stopping import find_parked, parking_backup, settling_backup, stops, why_not_parked
+from safe_rl_gym.backups.stopping import (
+    find_parked,
+    gentler,
+    parking_backup,
+    settling_backup,
+    stops,
+    why_not_parked,
+)
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.explanations.refusal import explain_refusal
 from safe_rl_gym.guard import UNCERTIFIED, Guard, Plans
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.model import DEFAULT_MODEL_ERROR, Bounds
+from safe_rl_gym.plant.bounds import DEFAULT_MODEL_ERROR, Bounds
+from safe_rl_gym.plant.context import Moment
+from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.plant.roaming import find_drifting
 from safe_rl_gym.settings import Settings
 
 _FINER_ERRORS = (DEFAULT_MODEL_ERROR / 100, DEFAULT_MODEL_ERROR / 10)  # the largest that serves is taken
 _WEIGHTS_TRIED = 8
-_RESTS_TRIED = 6
+_RESTS_TRIED, _FENCED_RESTS = 6, 40
+_AT_GOAL = 0.02  # in scales
 _ENOUGH = 0.8  # the share of those from which a regulator must be certified, for no other to be tried
 
 
@@ -38,16 +53,21 @@ class Safeguards:
     bounds: Bounds
     backups: tuple[Backup, ...]
     probed: bool = False  # see `certificate.probes`
+    fenced: bool = True  # backups are chosen without the fences, which may be elsewhere when they are used
 
-    def guard(self, settings: Settings, dtype: Any) -> Guard:
-        return Guard(self.models, self.laws, self.backups, settings, dtype)
+    def guard(self, settings: Settings, dtype: Any, gains: int = 0) -> Guard:
+        start = Moment(self.bounds.plant.declared.world.context)
+        return Guard(self.models, self.laws, self.backups, settings, dtype, start, gains)
 
-    def certifies(self, states: Array, box: Array | None = None) -> np.ndarray:
+    def certifies(self, states: Array, box: Array | None = None, moment: Moment | None = None) -> np.ndarray:
         """For each state, whether a way back is found from it, for the plants in the box or else for all declared."""
         guard = self.guard(Settings(), np.float64)
         box = self.bounds.plant.declared_box.copy() if box is None else box
         return np.array(
-            [guard.decide(Plans.new(), box, np.array(state), None)[0] != UNCERTIFIED for state in states]
+            [
+                guard.decide(Plans.new(), box, np.array(state), None, moment=moment)[0] != UNCERTIFIED
+                for state in states
+            ]
         )
 
     @property
@@ -60,13 +80,75 @@ class Safeguards:
 
     @cached_property
     def _records(self) -> tuple[np.ndarray, np.ndarray]:
-        models = self.bounds.build(self.probed)
+        models = self.bounds.build(self.probed, self.fenced)
         for backup in self.backups:
             models["curved"][0, : len(backup.resonant)] |= backup.resonant
         return models, build_laws(self.backups)
 
     def __reduce__(self) -> tuple[Any, ...]:  # the records hold addresses
-        return Safeguards, (self.bounds, self.backups, self.probed)
+        return Safeguards, (self.bounds, self.backups, self.probed, self.fenced)
+
+
+def safeguard(declared: Declaration, goal: Array, rng: np.random.Generator) -> Safeguards:
+    """Backups that bring the plant to rest, or to a steady motion where that is the goal or there is no rest."""
+    drifting, plants, refusals = find_drifting(declared), list[Plant](), list[ProblemError]()
+    try:
+        plants.append(Plant(declared, goal, rng))
+    except ProblemError as error:
+        refusals.append(error)
+    # Among obstacles that it could drift into, a plant that can stop should.
+    in_the_way = declared.fence_reads[:, np.flatnonzero(drifting)].any()
+    if drifting.any() and not (plants and in_the_way):
+        miss = (
+            np.nan_to_num((plants[0].anchor[: len(goal)] - goal) / plants[0].scale[: len(goal)])
+            if plants
+            else 1
+        )
+        moves_first = np.abs(miss).max() > _AT_GOAL and np.isnan(goal[drifting]).all()
+        moving = _in_steady_motion(declared, goal, drifting, rng)
+        candidates = itertools.chain(moving, plants) if moves_first else itertools.chain(plants, moving)
+    else:
+        candidates = itertools.chain(plants)
+    for plant in candidates:
+        try:
+            return _check_fences(derive(plant, rng))
+        except ProblemError as error:
+            refusals.insert(0 if plant in plants else len(refusals), error)
+    raise refusals[-1] if not plants else refusals[0]
+
+
+def _in_steady_motion(
+    declared: Declaration, goal: Array, drifting: NDArray[np.bool_], rng: np.random.Generator
+) -> Iterator[Plant]:
+    """With only the states drifting that do so at the goal, and then with all that may."""
+    try:
+        widest = Plant(declared, goal, rng, drifting)
+        change = widest.step.step_many(widest.anchor, widest.nominal) - widest.anchor[: widest.n]
+        moving = drifting & (np.abs(change) > 1e-9 * widest.scale[: widest.n])
+        if moving.any() and (moving != drifting).any():
+            yield Plant(declared, goal, rng, moving)
+    except ProblemError:
+        return
+    if moving.any():
+        yield widest
+
+
+def _check_fences(safeguards: Safeguards) -> Safeguards:
+    """Raises `ProblemError` if fences that no context moves let the plant rest, and yet no backup holds it there."""
+    plant, declared = safeguards.bounds.plant, safeguards.bounds.plant.declared
+    if not declared.n_fences or declared.world.context.binding.any():
+        return safeguards
+    z = np.vstack([plant.anchor, plant.equilibria])
+    broken = [
+        declared.broken_fences(each[: plant.n], each[plant.n :], declared.world.context, 0) for each in z
+    ]
+    rests = z[[not len(each) for each in broken], : plant.n]
+    if len(rests) and not any(safeguards.certifies(rest[None])[0] for rest in rests[:_FENCED_RESTS]):
+        raise ProblemError(
+            "the safe set is empty: no backup is shown to keep constraints(x, u, p) for all time, from any rest that "
+            "was tried. There must be a place where the plant can stay whatever the time and the signals are"
+        )
+    return safeguards
 
 
 def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
@@ -90,8 +172,11 @@ def _choose_backups(places: list[Linearised], rng: np.random.Generator) -> Safeg
     """If there are none, what stood in the way of parking the plant, where that was tried."""
     bounds, plant, rests = places[0].bounds, places[0].plant, _rests(places[0].plant)
     probed, (backups, count) = False, _best_regulators(places, rests, False)
-    if count < _ENOUGH * len(rests) and (other := _best_regulators(places, rests, True))[1] > count + 1:
+    may_probe = count < _ENOUGH * len(rests) and not plant.roaming.any()
+    if may_probe and (other := _best_regulators(places, rests, True))[1] > count + 1:
         probed, (backups, count) = True, other
+    if plant.declared.world.timed:
+        backups = [for_timetables(Linearised(bounds, backup.anchor), backup) for backup in backups]
     if not backups and plant.declared.backup_gain is not None and plant.declared.backup is None:
         return None
     for stop in stops(places[0]):
@@ -99,7 +184,10 @@ def _choose_backups(places: list[Linearised], rng: np.random.Generator) -> Safeg
         if stop.kind is Kind.OWN or len(places) > 1 or not backups:
             family = backups[-1].family + 1 if backups else 0
             backup = settling_backup(places, stop, family)
-            if backup and Safeguards(bounds, (replace(backup, family=0),), probed).certifies(rests).any():
+            if (
+                backup
+                and Safeguards(bounds, (replace(backup, family=0),), probed, False).certifies(rests).any()
+            ):
                 backups.append(backup)
                 if stop.kind is not Kind.OWN:
                     break
@@ -108,15 +196,20 @@ def _choose_backups(places: list[Linearised], rng: np.random.Generator) -> Safeg
 
 def _park(home: Linearised, rests: Array, rng: np.random.Generator) -> Safeguards | str | None:
     plant, obstacle = home.plant, None
-    for stop in stops(home):
-        for braked, parked in find_parked(plant, stop):
-            if obstacle := why_not_parked(plant, stop, braked, parked):
-                continue
-            clock = plant.clock(choose_stride(plant, stop.gain))
-            bounds = Bounds(plant, clock, parked, rng, home.bounds.error_share)
-            backup = parking_backup(Linearised(bounds, plant.anchor), stop, braked, 0)
-            if backup and (safeguards := Safeguards(bounds, (backup,))).certifies(rests).any():
-                return safeguards
+    found = [(stop, standstill) for stop in stops(home) for standstill in find_parked(plant, stop)]
+    in_the_way = plant.declared.fence_reads[:, : plant.n].any(axis=0)
+    for stop, standstill in sorted(found, key=lambda each: each[1].creeping.sum()):
+        braked, parked, creeping = standstill
+        if (cause := why_not_parked(plant, stop, standstill)) or (obstacle and (creeping & in_the_way).any()):
+            obstacle = cause or obstacle
+            continue
+        clock = plant.clock(choose_stride(plant, stop.gain))
+        place = Linearised(Bounds(plant, clock, parked, rng, home.bounds.error_share, creeping), plant.anchor)
+        backup = parking_backup(place, stop, braked, 0)
+        if backup and Safeguards(place.bounds, (backup,), fenced=False).certifies(rests * ~braked).any():
+            limited = stop.kind is Kind.BRAKE and plant.scene(1).acts.any()
+            gentle = parking_backup(place, gentler(stop), braked, 1) if limited else None
+            return Safeguards(place.bounds, (backup, gentle) if gentle else (backup,))
     return obstacle
 
 
@@ -147,7 +240,7 @@ def _best_regulators(places: list[Linearised], rests: Array, probed: bool) -> tu
     candidates = [None] if given else next(filter(None, map(ranked_weights, places[:4])), [])
     for weights in candidates[:_WEIGHTS_TRIED]:
         family = regulators(places, weights, 0)
-        count = Safeguards(bounds, tuple(family), probed).certifies(rests).sum() if family else 0
+        count = Safeguards(bounds, tuple(family), probed, False).certifies(rests).sum() if family else 0
         if count > most:
             best, most = family, count
         if count >= _ENOUGH * len(rests):

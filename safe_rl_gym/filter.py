@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any, Literal, Self, SupportsFloat
@@ -93,6 +94,14 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         """
         return self.core.parameter_ranges
 
+    @property
+    def context(self) -> Mapping[str, Any]:
+        return dict(self.core.learner.tracks[0].situation.context.by_name)
+
+    def set_context(self, **values: ArrayLike) -> None:
+        """Change these context values from the next step on. A bad one changes nothing."""
+        self.core.set_context(values)
+
     def report(self) -> str:
         """The problem's report, with what has been learned."""
         return self.core.report(self.problem.goal)
@@ -103,10 +112,13 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._state, self._plans = None, Plans.new()
         observation, info = self.env.reset(seed=seed, options=options)
         self.core.end_episodes()
-        self._state = self._read(observation, None)
+        state, situation = self._read(observation, None), self.core.learner.tracks[0].situation
+        situation.adopt(situation.look(self.problem.declared.world, observation, info))
+        self._state = state
         return observation, info
 
     def step(self, action: ArrayLike) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Returns what the environment does. Safety-Gymnasium's sixth value, the cost, stays after the reward."""
         core, state = self.core, self._state
         if state is None:
             raise gym.error.ResetNeeded("call reset() on the SafetyFilter before step()")
@@ -118,15 +130,18 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if invalid:
             wanted, invalid = self._within_limits(proposed, state)
         decision = core.decide(track, self._plans, state, wanted, core.deadline())
-        self.last_decision, applied = decision, decision.action
+        self.last_decision, applied, moment = decision, decision.action, track.situation.decided
 
         self._state = None  # should the environment fail, its state is unknown
-        observation, reward, terminated, truncated, info = self.env.step(applied.copy())
-        self._state = following = self._read(observation, applied)
+        observation, reward, *cost, terminated, truncated, info = self.env.step(applied.copy())
+        following = self._read(observation, applied)
+        found = track.situation.look(self.problem.declared.world, observation, info)
+        self._state = following
         learn = self.learning and not terminated  # the watch still sees a step that may hold a crash
         target = core.target(following, info) if learn else following
         core.learner.observe(track, np.concatenate((state, applied)), following, target, learn)
-        core.follow(track, decision, wanted.copy())
+        track.situation.adopt(found)
+        core.follow(track, decision, wanted.copy(), moment=moment)
         if terminated or truncated:
             core.stop_following(track, crashed=terminated)
 
@@ -142,7 +157,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if decision.intervened:
             correction = (applied - wanted) / self._half
             reward = float(reward) - self.penalty * float(correction.dot(correction))
-        return observation, reward, terminated, truncated, info
+        return observation, reward, *cost, terminated, truncated, info  # type: ignore[return-value]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings and the learned model to exactly `path`. `SafeMPC.load` opens it too."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from safe_rl_gym.backups.backup import Backup, Law
-from safe_rl_gym.certificate.commitment import Commitment, act, arrive, depart
+from safe_rl_gym.certificate.commitment import Commitment, act, arrive, check_premise, depart
 from safe_rl_gym.certificate.guesses import choose_splits
 from safe_rl_gym.certificate.plan import Options, as_sent, copy_plan
 from safe_rl_gym.certificate.plants import MAX_SPLITS, lay_out
@@ -18,12 +18,15 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.planning.chatter import SWING, Chatter, is_chattering, record_action
 from safe_rl_gym.planning.search import Lessons, Search, engage_backup, find_plan
-from safe_rl_gym.planning.starts import from_backup, move_on, nearest_law
+from safe_rl_gym.planning.starts import from_backup, move_on, nearest_law, turn_back
+from safe_rl_gym.plant.context import NOWHERE, Moment
 from safe_rl_gym.plant.model import Model, excess_of_reading
+from safe_rl_gym.plant.scene import enter
 from safe_rl_gym.settings import Settings
 
 CERTIFIED, PREVIOUS_PLAN, BACKUP, UNCERTIFIED = range(4)
 _CLOCK = ctypes.CFUNCTYPE(ctypes.c_double)(time.perf_counter)
+CLOCK = ctypes.cast(_CLOCK, ctypes.c_void_p).value
 
 
 class Plans(Record):
@@ -56,7 +59,11 @@ class Guard:
         backups: tuple[Backup, ...],
         settings: Settings,
         dtype: DTypeLike,
+        start: Moment = NOWHERE,
+        gains: int = 0,
     ) -> None:
+        """`start` serves where no moment is given. `gains` tells these backups from others for the same plant."""
+        self._start, self._gains = start, gains
         self._models, self._laws, self._scratch = models, laws, scratch()
         m, n = backups[0].gain.shape
         self.dtype = np.dtype(dtype)
@@ -68,7 +75,7 @@ class Guard:
             fixed_steps=settings.fixed_horizon,
             zonotopes=settings.geometry == "zonotope",
             single=self.dtype != np.float64,
-            clock=ctypes.cast(_CLOCK, ctypes.c_void_p).value,
+            clock=CLOCK,
             low=self.limits[0],
             high=self.limits[1],
         )
@@ -84,6 +91,7 @@ class Guard:
         metric: Array | None = None,
         deadline: float = math.inf,
         widening: Array | None = None,
+        moment: Moment | None = None,
     ) -> tuple[int, bool, Array]:
         """The status, whether the wanted action was changed, and the numbers that `Decision` reads.
 
@@ -95,7 +103,7 @@ class Guard:
             deadline: On `time.perf_counter`'s clock.
             widening: (n,) if the model is in doubt: how much more each step may be off.
         """
-        numbers = np.empty(self._size)
+        numbers, (context, step) = np.empty(self._size), moment or self._start
         status, intervened = _decide(
             self._models,
             self._laws,
@@ -110,6 +118,9 @@ class Guard:
             deadline,
             self._no_widening if widening is None else widening,
             widening is not None,
+            context.values,
+            step,
+            context.premise ^ self._gains,
             numbers,
         )
         return status, intervened, numbers
@@ -118,7 +129,8 @@ class Guard:
 @entry
 def _decide(
     models: Model, laws: Law, all_options: Options, scratches: Scratch, all_plans: Plans, box: Array, state: Array,
-    wanted: Array, metric: Array, calming: bool, deadline: float, widening: Array, wary: bool, numbers: Array,
+    wanted: Array, metric: Array, calming: bool, deadline: float, widening: Array, wary: bool, context: Array,
+    step: int, premise: int, numbers: Array,
 ) -> tuple[int, bool]:  # fmt: skip
     model, options, plans, search = models[0], all_options[0], all_plans[0], scratches[0].search
     commitment, lessons, prediction, m = plans.commitment, plans.lessons, scratches[0].prediction, model.m
@@ -127,8 +139,9 @@ def _decide(
         search.certificate.tick.flow.widening[i] = prediction.flow.widening[i] = widening[i]
     choose_splits(model, box, search.certificate.plants, MAX_SPLITS)
     lay_out(model, box, search.certificate.plants, True)
-    arrive(model, laws[commitment.plan.backup], options, state, commitment, prediction.flow)
-    lessons.has_start &= commitment.holds
+    enter(model.scene, context, step)
+    _take_up_plans(model, laws, options, state, plans, search)
+    check_premise(model, premise, commitment)  # a plan that this drops is still a good place to search from
 
     status, proposed = UNCERTIFIED, len(wanted) > 0
     for j in range(m):
@@ -163,6 +176,23 @@ def _decide(
     _remember(model, laws, state, commitment, lessons)
     _report(model, commitment, status == CERTIFIED, numbers)
     return status, intervened
+
+
+@native
+def _take_up_plans(
+    model: Model, laws: Law, options: Options, state: Array, plans: Plans, search: Search
+) -> None:
+    commitment, lessons, turns = plans.commitment, plans.lessons, search.turns
+    for i in range(model.n):
+        turns[i] = -commitment.turns[i]
+    arrive(
+        model, laws[commitment.plan.backup], options, state, commitment, search.simulation.flow, search.rest
+    )
+    for i in range(model.n):
+        turns[i] += commitment.turns[i]
+    lessons.has_start &= commitment.holds
+    if lessons.has_start:
+        turn_back(model, laws[lessons.start.backup], turns, lessons.start)
 
 
 @native

@@ -25,9 +25,9 @@ class ReferenceCosts(NamedTuple):
 
 
 def reference_costs(env: gym.Env) -> ReferenceCosts | None:
-    """The reference costs of a built-in environment's true plant, or None for any other environment."""
+    """The reference costs of a built-in environment's true plant, or None if it has no one mean episode."""
     plant = env.unwrapped
-    if not isinstance(plant, ConstrainedEnv):
+    if not (isinstance(plant, ConstrainedEnv) and plant.has_references):
         return None
     time_limit = env.spec.max_episode_steps if env.spec else None
     return solve_reference_costs(

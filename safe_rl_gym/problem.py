@@ -1,48 +1,53 @@
 """`Problem`: all that an agent may know about a plant, and what follows from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from safe_rl_gym.derivation import derive
+from safe_rl_gym.derivation import safeguard
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.explanations.report import describe
+from safe_rl_gym.goals import Aim, Goal, offsets
 from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector, freeze
-from safe_rl_gym.plant.declaration import Declaration, Goal, Limits, Options, Parameters, declare
-from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.plant.arguments import Limits
+from safe_rl_gym.plant.declaration import Declaration, Options, Parameters
+from safe_rl_gym.plant.declaring import declare
 
 _SEED = 0
 
 
 class Problem:
-    """A rough model with ranges, the limits and a goal. Build one with `from_ode` or `from_step`.
+    """A rough model with ranges, the limits, and a goal if there is one. Build one with `from_ode` or `from_step`.
 
     Building derives the rest, the same way every time, and raises `ProblemError` if the plant cannot be
     made safe. A problem never changes afterwards, so any number of agents can share it.
 
     Attributes:
-        goal: Shape (n,), with NaN on the states that have no goal.
+        goal: Shape (n,), with NaN on the states that have no goal. For a goal that moves, it is that of time 0.
         state_weights: Shape (n,); the task cost of a step is the sum of weight * (state - goal)^2.
         backups: The backup controllers that the certificate may use.
         operating_range: Shape (2, n); the limits, within the declared operating range.
         stride: The steps in a tick, for which a plan holds each action. It is 1 unless the plant is slow.
     """
 
-    def __init__(self, declared: Declaration, goal: Goal) -> None:
+    def __init__(self, declared: Declaration, goal: Goal | None) -> None:
         self.declared = declared
         self.n_states = declared.n_states
         self.n_actions = declared.n_actions
         self.dt = declared.dt
-        self.goal = declared.check_goal(goal)
+        self.aim = Aim.of(declared, goal)
+        self.goal = self.aim.first
         rng = np.random.default_rng(_SEED)
         # The matrices are small, so threads only cost time, and would make the rounding depend on the machine.
         with threadpool_limits(1):
-            self.plant = Plant(declared, self.goal, rng)
-            self.state_weights = self.weights_for(self.goal)
-            self.safeguards = derive(self.plant, rng)
+            within = np.clip(self.goal, declared.operating_low, declared.operating_high)
+            self.safeguards = safeguard(declared, within, rng)
+        self.plant = self.safeguards.bounds.plant
+        self.state_weights = self.weights_for(self.goal) if self.aim.exists else np.zeros(self.n_states)
+        self._limited_angles = np.flatnonzero(declared.angles & (self.plant.periods == 0)).tolist()
         self.backups, self.stride = self.safeguards.backups, self.safeguards.bounds.tick.stride
         self.operating_range = np.array([declared.operating_low, declared.operating_high])
         freeze(self)
@@ -67,7 +72,7 @@ class Problem:
         *,
         state_limits: Limits,
         action_limits: Limits,
-        goal: Goal,
+        goal: Goal | None = None,
         **options: Unpack[Options],
     ) -> "Problem":
         """Describe a plant with n states and m actions by its differential equations.
@@ -79,8 +84,9 @@ class Problem:
             parameters: Each name's (low, high) range, or its value if that is known.
             state_limits: (low, high), each of shape (n,). A limit may be infinite.
             action_limits: (low, high), each of shape (m,).
-            goal: n entries, with None where a state has no goal; or {index: value}.
-            options: Noise, model error, costs and overrides; see `Options`.
+            goal: n entries, with None where a state has no goal; or {index: value}; or a function that
+                gives either, `goal(time)` or `goal(time, context)`. A filter needs none.
+            options: Constraints, signals, context, noise, model error, costs and overrides; see `Options`.
         """
         return cls(declare(ode, True, dt, parameters, state_limits, action_limits, options), goal)
 
@@ -93,7 +99,7 @@ class Problem:
         *,
         state_limits: Limits,
         action_limits: Limits,
-        goal: Goal,
+        goal: Goal | None = None,
         **options: Unpack[Options],
     ) -> "Problem":
         """Like `from_ode`, but `step(x, u, p)` returns the next state, and `dt` is only reported."""
@@ -101,6 +107,13 @@ class Problem:
 
     def to_state(self, observation: ArrayLike, name: str = "the observation") -> Array:
         """The state, shape (n,), that one observation stands for. Raises ValueError if it is malformed."""
+        state = self._read(observation, name)
+        for i in self._limited_angles:  # the turn that is nearest to its limits
+            middle = (self.declared.operating_low[i] + self.declared.operating_high[i]) / 2
+            state[i] -= 2 * np.pi * np.round((state[i] - middle) / (2 * np.pi))
+        return state
+
+    def _read(self, observation: ArrayLike, name: str) -> Array:
         convert = self.declared.state_from_observation
         if convert is None:
             return as_vector(observation, self.n_states, name)
@@ -115,16 +128,45 @@ class Problem:
             ) from error
         return as_vector(state, self.n_states, "the result of state_from_observation")
 
-    def violates(self, state: ArrayLike) -> bool:
-        """Whether a state, shape (n,), breaks a limit."""
-        return self.declared.violates(np.asarray(state))
+    def violates(
+        self,
+        state: ArrayLike,
+        action: ArrayLike | None = None,
+        *,
+        time: float = 0.0,
+        context: Mapping[str, ArrayLike] | None = None,
+    ) -> bool:
+        """Whether a state, (n,), breaks a limit. Constraints on the action count if the one taken from it is given.
 
-    def task_cost(self, state: ArrayLike, action: ArrayLike | None = None) -> float:
-        """The cost of arriving at a state, (n,). Only a user's own cost reads the action, (m,)."""
-        if self.declared.cost is None:
-            return float(self.state_weights @ np.nan_to_num(np.asarray(state) - self.goal) ** 2)
+        `context` holds the values that are not the declared ones. Constraints get the middle of each range.
+        """
+        declared, state = self.declared, np.asarray(state)
+        if declared.violates(state) or not declared.n_fences:
+            return declared.violates(state)
+        around = declared.world.context.changed(context or {}, "violates()")
+        return (
+            len(declared.broken_fences(state, None if action is None else np.asarray(action), around, time))
+            > 0
+        )
+
+    def task_cost(
+        self,
+        state: ArrayLike,
+        action: ArrayLike | None = None,
+        *,
+        time: float = 0.0,
+        context: Mapping[str, ArrayLike] | None = None,
+    ) -> float:
+        """The cost of arriving at a state, (n,), at this time. Only a user's own cost reads the action, (m,)."""
+        declared, state = self.declared, np.asarray(state)
+        around = declared.world.context.changed(context, "task_cost()") if context else declared.world.context
+        goal = self.goal if self.aim.function is None else self.aim.at([time], around)[0]
+        off = offsets(declared, state, goal)
+        if declared.cost is None:
+            return float(self.state_weights @ off**2)
         action = self.plant.anchor[self.n_states :] if action is None else action
-        return float(self.declared.cost(state, action, np.nan_to_num(self.goal)))
+        nearest = np.nan_to_num(np.where(declared.angles & ~np.isnan(goal), state - off, goal))
+        return float(declared.cost(state, action, nearest, around.values, max(time - self.dt, 0)))
 
     def weights_for(self, goal: Array) -> Array:
         """The state weights (n,) for a goal: as declared, or else one over each state's squared scale.

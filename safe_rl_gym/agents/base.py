@@ -1,6 +1,7 @@
 """The interface that every model-based agent shares: batches, episodes, learning and files."""
 
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -13,11 +14,12 @@ from numpy.typing import ArrayLike
 from safe_rl_gym.compatibility import Witness, resolve_problem
 from safe_rl_gym.core import Core, Memory, action_dtype
 from safe_rl_gym.decision import Decision
+from safe_rl_gym.goals import Aim, Goal
 from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector
-from safe_rl_gym.plant.declaration import Goal
 from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import Settings, make_settings
+from safe_rl_gym.situation import logged_moments
 from safe_rl_gym.storage import agent_file
 
 
@@ -51,7 +53,7 @@ class Agent(ABC):
         self.env = env
         self.core = core
         self.problem = core.problem
-        self.goal = core.problem.goal
+        self.aim = core.problem.aim
         self.last_decisions: tuple[Decision, ...] = ()
         self._memories: list[Memory] = []
         self._unobserved: dict[int, Decision] = {}  # by environment
@@ -64,6 +66,16 @@ class Agent(ABC):
     @property
     def settings(self) -> Settings:
         return self.core.settings
+
+    @property
+    def goal(self) -> Array:
+        """Shape (n,), with NaN on the states that have none. For a goal that moves, it is that of time 0."""
+        return self.aim.first
+
+    @property
+    def context(self) -> Mapping[str, Any]:
+        """The present values; after a batch, those of its first environment."""
+        return dict(self.core.learner.tracks[0].situation.context.by_name)
 
     @property
     def last_decision(self) -> Decision | None:
@@ -89,12 +101,24 @@ class Agent(ABC):
 
     def set_goal(self, goal: Goal) -> None:
         """Aim at another goal from the next step on. What was learned, and the safe set, stay."""
-        self.goal = self.problem.declared.check_goal(goal)
+        self.aim = Aim.of(self.problem.declared, goal)
 
-    def reset(self) -> None:
-        """Start a new episode. Forgetting this is safe, as a jump in the state has the same effect on safety."""
+    def set_context(self, **values: ArrayLike) -> None:
+        """Change these context values from the next step on, in every environment. A bad one changes nothing."""
+        self.core.set_context(values)
+
+    def reset(self, observation: ArrayLike | None = None, info: Mapping[str, Any] | None = None) -> None:
+        """Start a new episode, at time 0. What `env.reset` returned is for `context_from`, if that reads `info`.
+
+        Unless the problem reads the time, forgetting this is safe: a jump in the state has the same effect.
+        """
+        situation = self.core.learner.tracks[0].situation
+        found = (
+            None if observation is None else situation.look(self.problem.declared.world, observation, info)
+        )
         self._memories = []
         self.core.end_episodes()
+        situation.adopt(found)
 
     def predict(
         self,
@@ -111,15 +135,21 @@ class Agent(ABC):
         states, batched = self._states(observation, "the observation")
         own = state is None and episode_start is None
         memories = self._memories if own else self._carried(state, episode_start, states)
-        if len(memories) != len(states):
-            memories = [Memory.empty() for _ in states]
         track = self.core.learner.track
+        if len(memories) != len(states):
+            memories = [
+                Memory.empty(track(index).situation.step if own else 0) for index in range(len(states))
+            ]
+        if self.problem.declared.world.context_from is not None:
+            self._catch_up(np.asarray(observation) if batched else [observation], states)
+        for index, memory in enumerate(memories):
+            track(index).situation.step = memory.step
         decisions = tuple(
             [self._decide(track(index), now, memories[index]) for index, now in enumerate(states)]
         )
         signature = b"" if own else self.core.signature
         memories = [
-            Memory(memory.plans, each.performance, signature)
+            Memory(memory.plans, each.performance, memory.step + 1, signature)
             for memory, each in zip(memories, decisions, strict=True)
         ]
         self.last_decisions, self._unobserved = decisions, dict(enumerate(decisions))
@@ -154,13 +184,31 @@ class Agent(ABC):
             target = following + problem.declared.measurement_noise * self._rng.standard_normal(
                 len(following)
             )
-        track = self.core.learner.tracks[self._environment_at(z)]
+        found = self.core.learner.tracks[0].situation.look(problem.declared.world, next_observation, info)
+        index = self._environment_at(z)
+        track = self.core.learner.tracks[index]
         self.core.learner.observe(track, z, following, target, learn=not terminated)
+        track.situation.adopt(found)
+        if index < len(self._memories) and self._memories[index].step == track.situation.step - 1:
+            self._memories[index] = self._memories[index]._replace(
+                step=track.situation.step
+            )  # another policy acted
         if terminated:
             self.core.stop_following(track, crashed=True)
 
-    def fit(self, observations: ArrayLike, actions: ArrayLike, next_observations: ArrayLike) -> Self:
-        """Learn from logged steps, one per row. Steps at a limit, and lone wild ones, are left out."""
+    def fit(
+        self,
+        observations: ArrayLike,
+        actions: ArrayLike,
+        next_observations: ArrayLike,
+        *,
+        times: ArrayLike | None = None,
+        contexts: Sequence[Mapping[str, ArrayLike]] | None = None,
+    ) -> Self:
+        """Learn from logged steps, one per row. Steps at a limit, and lone wild ones, are left out.
+
+        Equations that read the time need each step's `times`. `contexts` has each one's values, if they differed.
+        """
         states, _ = self._states(observations, "observations")
         following, _ = self._states(next_observations, "next_observations")
         applied, m = as_numbers(actions, "actions"), self.problem.n_actions
@@ -171,9 +219,14 @@ class Agent(ABC):
             )
         if not np.isfinite(applied).all():
             raise ValueError("actions must be finite")
+        track = self.core.learner.tracks[0]
+        moments = logged_moments(self.problem.declared, track.situation.context, len(states), times, contexts)
         self.core.end_episodes()
-        for z, target in zip(np.hstack([states, applied.reshape(-1, m)]), following, strict=True):
-            self.core.learner.observe(self.core.learner.tracks[0], z, target, target, logged=True)
+        for z, target, moment in zip(
+            np.hstack([states, applied.reshape(-1, m)]), following, moments, strict=True
+        ):
+            track.situation.decided = moment
+            self.core.learner.observe(track, z, target, target, logged=True)
         self.core.end_episodes()
         return self
 
@@ -186,10 +239,10 @@ class Agent(ABC):
         ended, witness = True, Witness(self.env, self.problem)
         for _ in range(int(total_timesteps)):
             if ended:
-                observation, _ = self.env.reset(seed=self._env_seed)
+                observation, info = self.env.reset(seed=self._env_seed)
                 witness.check(observation, None)
                 self._env_seed = None
-                self.reset()
+                self.reset(observation, info)
             action, _ = self.predict(observation)
             before = np.array(observation)  # an environment may reuse its array
             observation, _, terminated, truncated, info = self.env.step(action)
@@ -201,9 +254,15 @@ class Agent(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings, the learned model and the current plans to exactly `path`."""
+        if self.aim.function not in (None, self.problem.aim.function):
+            warnings.warn(
+                "a file cannot hold a goal that is a function: call set_goal again after load", stacklevel=2
+            )
         header = {
             "kind": type(self).__name__,
-            "goal": [None if np.isnan(value) else value for value in self.goal],
+            "goal": None
+            if self.aim.fixed is None
+            else [None if np.isnan(value) else value for value in self.goal],
             "rng": self._rng.bit_generator.state,
             "env_seed": self._env_seed,
         }
@@ -223,12 +282,21 @@ class Agent(ABC):
         agent._start(env, core, seed=0)
         if "goal" in saved.header:
             with agent_file.reading(saved.path):
-                agent.set_goal(saved.header["goal"])
+                if saved.header["goal"] is not None:
+                    agent.set_goal(saved.header["goal"])
                 agent._rng.bit_generator.state = saved.header["rng"]
                 agent._env_seed = _checked_seed(saved.header["env_seed"])
         if saved.header.get("kind") == cls.__name__:
             agent._memories = memories
         return agent
+
+    def _catch_up(self, observations: Any, states: list[Array]) -> None:
+        learner = self.core.learner
+        for index, (observation, state) in enumerate(zip(observations, states, strict=True)):
+            track = learner.track(index)
+            if track.arrival is not None and track.situation.read and not learner.continues(track, state):
+                track.situation.lose_track()
+            track.situation.catch_up(self.problem.declared.world, observation)
 
     def _environment_at(self, z: Array) -> int:
         """Which environment took the step from z = [state, action]: the one whose decision is nearest."""
@@ -283,11 +351,14 @@ class Agent(ABC):
             self.core.stop_following(track := learner.track(int(index)))
             if learner.continues(track, states[index]):
                 learner.end_episode(track)
+            track.situation.lose_track()
         if state is None:
             return []
         # Another agent's plans were certified for other backups or settings, so the search starts afresh.
         return [
-            Memory.empty() if start or memory.signature != self.core.signature else memory.copy()
+            Memory.empty(0 if start else memory.step)
+            if start or memory.signature != self.core.signature
+            else memory.copy()
             for start, memory in zip(starts, state, strict=True)
         ]
 

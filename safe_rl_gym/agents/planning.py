@@ -6,8 +6,8 @@ import gymnasium as gym
 
 from safe_rl_gym.agents.base import Agent
 from safe_rl_gym.core import Core
+from safe_rl_gym.goals import Aim, Goal
 from safe_rl_gym.planning.planner import PerformancePlanner
-from safe_rl_gym.plant.declaration import Goal
 
 
 class PlanningAgent(Agent):
@@ -16,7 +16,7 @@ class PlanningAgent(Agent):
         self._build_planner()
 
     def _build_planner(self) -> None:
-        self.planner = PerformancePlanner(self.problem, self.settings)
+        self.planner = PerformancePlanner(self.problem, self.settings, self.aim)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"planner": None}  # its native records hold addresses
@@ -24,8 +24,8 @@ class PlanningAgent(Agent):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._build_planner()
-        self.planner.aim(self.goal)
 
     def set_goal(self, goal: Goal) -> None:
-        self.planner.aim(self.problem.declared.check_goal(goal))
-        super().set_goal(goal)
+        aim = Aim.of(self.problem.declared, goal)
+        self.planner.aim(aim)
+        self.aim = aim

@@ -16,15 +16,15 @@ class SafeMPC(PlanningAgent):
 
     def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
         core = self.core
-        deadline = core.deadline()
-        proposal = self.planner.propose(state, core.learner.belief(track), memory.performance, deadline)
+        deadline, belief = core.deadline(), core.learner.belief(track)
+        proposal = self.planner.propose(state, belief, memory.performance, deadline, track.situation.moment)
         if proposal is None:
             decision = core.decide(track, memory.plans, state, None, deadline)
-            core.follow(track, decision, None, self.goal)
+            core.follow(track, decision, None, self.aim.fixed)
             return decision
         wanted = proposal.action.copy()  # bending the plan changes its own
         decision = core.decide(track, memory.plans, state, wanted, deadline, proposal.metric, proposal.plan)
         if decision.intervened:
             self.planner.bend(proposal.plan, decision.action)
-        core.follow(track, decision, wanted, self.goal)
+        core.follow(track, decision, wanted, self.aim.fixed)
         return decision

@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.kernel import Kernel
 from safe_rl_gym.numerics.native import Record, fill
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS, MAX_MIXES, MAX_PARAMETERS, MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.sizes import (
+    MAX_ACTIONS,
+    MAX_DRIVES,
+    MAX_LIMITS,
+    MAX_MIXES,
+    MAX_PARAMETERS,
+    MAX_POINT,
+    MAX_STATES,
+)
 
 MAX_TICKS = 400  # that a search looks ahead
 GROWTH_TICKS = 32
@@ -26,18 +34,20 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Parking:
-    """Which states a law leaves where they stop. See `certificate.parking`."""
+    """How a law stops the states that it leaves parked. See `certificate.parking`."""
 
     braked: NDArray[np.bool_]  # (n,) the states that it takes to zero
-    parked: NDArray[np.bool_]  # (n,) those, and the ones that stand still once they are zero
-    slopes: Kernel  # a box of [state, coefficients] -> the most by which each braked state moves each
+    # A box of all inputs but the action -> the most by which each braked state moves each, and then for each state
+    # the least share of itself that it keeps.
+    slopes: Kernel
 
 
 @dataclass(frozen=True, eq=False)
 class Backup:
     """The law u = clip(gain @ x + offset + own(x)). A plan may choose the offset, and with it where to rest.
 
-    All but the law itself, `parking` and `resonant` only helps to find a plan, or to keep its enclosure tight.
+    All but the law itself, `parked`, `parking`, `creep` and `resonant` only helps to find a plan, or to keep
+    its enclosure tight.
     """
 
     kind: Kind
@@ -46,11 +56,14 @@ class Backup:
     anchor: Array  # (n + m,) that equilibrium
     follow: Array  # (m, n) the offset that stops a plant soonest from x is the anchor's, plus follow @ (x - anchor)
     horizon: int  # the ticks in which it settles
-    margins: Array  # (limits + mixes, 1 + k) how far noise, and a unit of each coefficient, move each
+    margins: Array  # (limits + mixes, 1 + k + drives) how far noise, and a unit of the others, move each
     growth: Array  # (limits, GROWTH_TICKS) the share of the noise's margin that each first tick needs
     resonant: NDArray[np.bool_]  # (k,) whether a value inside a coefficient's range rings more than both ends
     metric: Array  # (n, n) in which it contracts
     harm: Array  # (n + m,) the size, in that metric, of what a unit error in each state or action does
+    parked: NDArray[np.bool_]  # (n,) the states that it pulls back nowhere: braked, left standing, or roaming
+    creep: Kernel | None  # see `Bounds.creep_where`
+    saturates: bool  # whether a plan may count on it while it asks for more than the action can give
     own: tuple[Kernel, Kernel] | None = None  # x -> u, and [centre, radius] -> [value, remainder, slopes]
     parking: Parking | None = None
 
@@ -64,12 +77,14 @@ class Law(Record):
     """A `Backup`."""
 
     regulates: int
+    saturates: int
     family: int
     fixed: int  # whether its offset is no choice
     horizon: int
     own: int  # the kernels' addresses, or 0
     own_enclosure: int
     parking: int
+    creep: int
     gain: Annotated[Array, MAX_ACTIONS, MAX_STATES]
     offset: Annotated[Array, MAX_ACTIONS]
     anchor: Annotated[Array, MAX_POINT]
@@ -78,7 +93,7 @@ class Law(Record):
     harm: Annotated[Array, MAX_POINT]
     braked: Annotated[Indices, MAX_STATES]
     parked: Annotated[Indices, MAX_STATES]
-    margins: Annotated[Array, MAX_LIMITS + MAX_MIXES, 1 + MAX_PARAMETERS]
+    margins: Annotated[Array, MAX_LIMITS + MAX_MIXES, 1 + MAX_PARAMETERS + MAX_DRIVES]
     growth: Annotated[Array, MAX_LIMITS + MAX_MIXES, GROWTH_TICKS]
 
 
@@ -96,8 +111,14 @@ def build_laws(backups: Sequence[Backup]) -> np.ndarray:
             growth=backup.growth,
             fixed=bool(backup.own or backup.parking),
         )
+        fill(
+            law,
+            saturates=backup.saturates,
+            parked=backup.parked,
+            creep=backup.creep.address if backup.creep else 0,
+        )
         if backup.own:
             fill(law, own=backup.own[0].address, own_enclosure=backup.own[1].address)
         if parking := backup.parking:
-            fill(law, parking=parking.slopes.address, braked=parking.braked, parked=parking.parked)
+            fill(law, parking=parking.slopes.address, braked=parking.braked)
     return laws

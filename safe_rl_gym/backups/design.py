@@ -8,7 +8,7 @@ from scipy.linalg import solve_discrete_lyapunov
 
 from safe_rl_gym.backups.backup import GROWTH_TICKS, MAX_TICKS, Backup, Kind
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.plant import ACTION_SECANT, STATE_SECANT
 
 _SETTLED = 0.06  # the share of a deviation that may be left at the horizon
@@ -39,7 +39,23 @@ class Linearised:
         """The a, b and drift of the plants at the corners of the ranges."""
         plant, tick = self.plant, self.bounds.tick
         drift = (tick.step_many(self.anchor, plant.corners) - self.anchor[: plant.n]) / plant.scale[: plant.n]
-        return (*plant.scaled(plant.linearise(tick, self.anchor, plant.corners)), drift)
+        return (*plant.scaled(plant.linearise(tick, self.anchor, plant.corners)), drift * ~plant.roaming)
+
+    @cached_property
+    def pushes(self) -> tuple[Array, Array]:
+        """What a tick adds for each signal at an end of its range, (n, signals), and for a unit of each drive."""
+        plant, world = self.plant, self.plant.declared.world
+        units = 1e-4 * np.maximum(np.abs(plant.expected[world.n_signals :]), 1)
+        moves = np.diag(np.r_[np.diff(world.signal_ranges, axis=0)[0] / 2 * ~self.bounds.ridden, units])
+        ends = [
+            self.bounds.tick.step_many(
+                self.anchor,
+                np.hstack([np.tile(plant.nominal, (len(moves), 1)), plant.expected + side * moves]),
+            )
+            for side in (1, -1)
+        ]
+        effects = np.nan_to_num((ends[0] - ends[1]) / 2 / plant.scale[: plant.n] * ~plant.roaming).T
+        return effects[:, : world.n_signals], effects[:, world.n_signals :] / units
 
     @cached_property
     def error(self) -> Array:
@@ -74,7 +90,8 @@ class Linearised:
         plant, n = self.plant, self.plant.n
         misread = np.abs(gain) @ (self.bounds.reading / plant.scale[:n])
         pushed = misread + self.bounds.disturbance / plant.scale[n:]
-        summed = np.cumsum(np.abs(responses @ self.b) @ pushed + np.abs(responses) @ self.error, axis=0)
+        each_tick = np.abs(responses @ self.b) @ pushed + np.abs(responses) @ self.error
+        summed = np.cumsum(each_tick + np.abs(responses @ self.pushes[0]).sum(axis=2), axis=0)
         return summed + np.abs(self.rows) @ np.r_[self.bounds.reading / plant.scale[:n], misread]
 
     def backup(self, kind: Kind, family: int, gain: Array, horizon: float) -> Backup:
@@ -87,6 +104,7 @@ class Linearised:
         ends = [self.bounds.tick.step_many(self.anchor, plant.nominal + side * widths) for side in (1, -1)]
         by_coefficient = (ends[0] - ends[1]).T / (2 * scale[:n, None] * widths.diagonal())
         lasting = np.abs(np.cumsum(responses @ by_coefficient, axis=0)).max(axis=0)
+        driven = np.abs(responses).sum(axis=0) @ np.abs(self.pushes[1])
 
         # Of all its equilibria, the plant stops at the one that takes the least action, and a little motion.
         weighted = responses[:, : len(scale)] * np.r_[np.full(n, 0.05), np.ones(plant.m)][:, None]
@@ -103,11 +121,14 @@ class Linearised:
             anchor=self.anchor,
             follow=scale[n:, None] * ((holding - gain @ rests) @ setpoint) / scale[:n],
             horizon=ticks,
-            margins=np.column_stack([noise[-1], lasting]) * self.units[:, None],
+            margins=np.column_stack([noise[-1], lasting, driven]) * self.units[:, None],
             growth=(noise[:GROWTH_TICKS] / np.maximum(noise[-1], 1e-300)).T,
             resonant=self._resonant(gain, ticks),
             metric=metric / np.outer(scale[:n], scale[:n]),
             harm=np.sqrt(np.r_[np.diag(metric), np.diag(self.b.T @ metric @ self.b)]) / scale,
+            parked=self.bounds.parked,
+            creep=self.bounds.creep,
+            saturates=kind is not Kind.REGULATOR,
         )
 
     @cached_property

@@ -2,14 +2,15 @@
 
 import copy
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
-from safe_rl_gym.backups.backup import Backup, Kind
+from safe_rl_gym.backups.backup import MAX_TICKS, Backup, Kind
 from safe_rl_gym.backups.design import Linearised, settling_ticks
 from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.dynamics import MAX_SUBSTEPS
-from safe_rl_gym.plant.model import Bounds
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.plant.scales import lqr_gain
 
@@ -20,6 +21,7 @@ _TYPICAL_WEIGHTS = (8, 1)
 _TICKS_TO_SETTLE = 30  # a plant that needs twice as many steps or more holds each planned action for several
 _MOST_TURN = 0.4  # radians, or e-foldings of growth, within a tick
 _MOST_ANCHORS = 48
+_MOST_SATURATED = 6  # horizons
 # How far slopes, and an equilibrium from a line through it, may be off and still be served.
 _ALIKE, _ALIGNED = 0.15, 0.1
 _OFFSET_SHARE = 0.3  # unknown coefficients hold the plant off its set-point only until they are learned
@@ -33,7 +35,12 @@ def choose_stride(plant: Plant, gain: Array | None) -> int:
     gain = lqr_gain(a, b, np.where(plant.settable, *_TYPICAL_WEIGHTS)) if gain is None else gain
     sizes = np.abs(np.linalg.eigvals(a if gain is None else a + b @ gain))
     stride = settling_ticks(sizes[sizes < 1 - 1e-9].max(initial=0), 0) / _TICKS_TO_SETTLE
-    # A mode that grows or turns must be sampled often enough to be steered, and to be seen between ticks.
+    return steerable_stride(plant, stride)
+
+
+def steerable_stride(plant: Plant, stride: float) -> int:
+    """At most this. A mode that grows or turns must be sampled often enough to be steered, and to be seen."""
+    a = plant.scaled(plant.linearise(plant.step, plant.anchor, plant.nominal))[0]
     poles = np.log(np.linalg.eigvals(a).astype(complex) + 1e-300)
     lively = poles[poles.real > -np.abs(poles.imag)]
     stride = max(1, int(min(stride, _MOST_TURN / np.abs(lively).max(initial=1e-300))))
@@ -113,6 +120,16 @@ def retuned(bounds: Bounds, backups: tuple[Backup, ...], ranges: Array) -> tuple
         return next(iter(regulators([Linearised(other, backup.anchor)], ranked[0], backup.family)), backup)
 
     return tuple(map(anew, backups))
+
+
+def for_timetables(place: Linearised, backup: Backup) -> Backup:
+    """A limit that tightens later is met at the last moment, with the whole action. A stable plant allows that."""
+    if backup.kind is not Kind.REGULATOR or np.abs(np.linalg.eigvals(place.a)).max() > 1 + 1e-6:
+        return backup
+    plant = place.plant
+    crossing = (plant.scale[: plant.n] / plant.reach).min() * 2 / place.bounds.tick.stride
+    horizon = min(backup.horizon + int(crossing), _MOST_SATURATED * backup.horizon, MAX_TICKS)
+    return replace(backup, saturates=True, horizon=horizon)
 
 
 def declared_gain(plant: Plant) -> Array | None:

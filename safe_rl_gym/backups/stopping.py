@@ -8,17 +8,22 @@ import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
 
-from safe_rl_gym.backups.backup import Backup, Kind, Parking
+from safe_rl_gym.backups.backup import MAX_TICKS, Backup, Kind, Parking
 from safe_rl_gym.backups.design import Linearised
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.enclosure import enclose
+from safe_rl_gym.numerics.graphs import reads
+from safe_rl_gym.numerics.intervals import FAR, evaluate_bounds
 from safe_rl_gym.numerics.kernel import Kernel
-from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.plant.roaming import any_surroundings, change_in_step, find_drifting
 from safe_rl_gym.plant.scales import lqr_gain
 from safe_rl_gym.plant.symmetry import states_behind_jumps
 
 _BRAKE_WEIGHT = 8.0
+_NO_GAIN = 1e-9  # of the largest: rounding, which would make the law read a state for nothing
+_LONGEST_STOP = 10  # times the ticks in which a brake settles once it is no longer saturated
 _SATURATED = 2  # a brake may saturate for long, so it is followed this many times as far
 
 
@@ -30,6 +35,14 @@ class Stop(NamedTuple):
     action: Array
 
 
+class Standstill(NamedTuple):
+    """Each is (n,), and true for some states."""
+
+    braked: NDArray[np.bool_]  # those that a law takes to zero
+    parked: NDArray[np.bool_]  # those, and all that provably stand still once they are zero
+    creeping: NDArray[np.bool_]  # those that may still move on, such as the gap to a lead car
+
+
 def stops(home: Linearised) -> Iterator[Stop]:
     plant, n, declared = home.plant, home.plant.n, home.plant.declared
     if declared.backup is not None:
@@ -37,12 +50,11 @@ def stops(home: Linearised) -> Iterator[Stop]:
         gain = np.nan_to_num(slopes, posinf=0, neginf=0) * plant.scale[:n] / plant.scale[n:, None]
         yield Stop(Kind.OWN, gain, np.zeros(plant.m))
     idle = np.clip(0, declared.action_low, declared.action_high)
-    speeds = _speeds(plant)
-    if speeds.any():
+    for speeds in filter(np.any, _speed_sets(plant)):
         braking = lqr_gain(home.a[speeds][:, speeds], home.b[speeds], np.full(speeds.sum(), _BRAKE_WEIGHT))
         if braking is not None:
             gain = np.zeros((plant.m, n))
-            gain[:, speeds] = braking
+            gain[:, speeds] = np.where(np.abs(braking) > _NO_GAIN * np.abs(braking).max(), braking, 0)
             yield Stop(Kind.BRAKE, gain, idle)
     for action in np.unique([idle, declared.action_low, declared.action_high], axis=0):
         yield Stop(Kind.CONSTANT, np.zeros((plant.m, n)), action)
@@ -56,39 +68,42 @@ def settling_backup(places: list[Linearised], stop: Stop, family: int) -> Backup
     return None
 
 
-def find_parked(plant: Plant, stop: Stop) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.bool_]]]:
-    """(braked, parked): states that the law takes to zero, and all that provably stand still once they are.
+def find_parked(plant: Plant, stop: Stop) -> Iterator[Standstill]:
+    """The ways in which a law leaves some state where it stops.
 
-    Each leaves some state where it stops. The proof is CasADi's: their rates simplify to exactly zero.
+    The proof that a state stands still is CasADi's, or interval arithmetic's: its change is exactly zero.
     """
     declared, n = plant.declared, plant.n
     if stop.action.astype(np.float32).tolist() != stop.action.tolist():
         return
-    x, p = ca.SX.sym("x", n), ca.SX.sym("p", plant.k)
-    for braked in np.unique([np.zeros(n, bool), _speeds(plant)], axis=0):
-        stopped = ca.vcat([0 if zero else x[i] for i, zero in enumerate(braked)])
-        rate = plant.coefficients.equations(stopped, _law(plant, stop, ca.SX(stopped)), p)
-        rate = rate if declared.continuous else rate - stopped
-        parked = np.array([rate[i].is_zero() for i in range(n)])
-        if (parked & ~braked).any() and parked[braked].all():
-            yield braked, parked
+    x, others = ca.SX.sym("x", n), ca.SX.sym("others", plant.coefficients.equations.size1_in(2))
+    around = any_surroundings(declared)[:, len(declared.parameter_names) :]
+    ends = np.hstack([[plant.low[:n], plant.high[:n]], plant.coefficients.ranges, around]).clip(-FAR, FAR)
+    erring = np.zeros(n, bool) if declared.model_error is None else declared.model_error > 0
+    may_creep = (find_drifting(declared) | (plant.periods > 0)) & ~plant.roaming
+    for braked in np.unique([np.zeros(n, bool), *_speed_sets(plant)], axis=0):
+        stopped = ca.SX(ca.vcat([0 if zero else x[i] for i, zero in enumerate(braked)]))
+        change = change_in_step(
+            plant.coefficients.equations, declared, stopped, _law(plant, stop, stopped), others
+        )
+        still = ~evaluate_bounds(ca.vertcat(x, others), change, *ends).any(axis=0) & ~plant.roaming
+        creeping = may_creep & ~braked & (~still | erring)
+        if ((still | creeping) & ~braked).any() and still[braked].all():
+            yield Standstill(braked, still & ~creeping, creeping)
 
 
-def why_not_parked(
-    plant: Plant, stop: Stop, braked: NDArray[np.bool_], parked: NDArray[np.bool_]
-) -> str | None:
+def why_not_parked(plant: Plant, stop: Stop, standstill: Standstill) -> str | None:
     """What would keep a parked state moving for ever, if anything does."""
-    declared, names = plant.declared, np.array(plant.declared.state_names)
-    drifting = ", ".join(names[parked & ~braked])
-    x, p = ca.SX.sym("x", plant.n), ca.SX.sym("p", plant.k)
+    declared, (braked, parked, creeping) = plant.declared, standstill
+    drifting = ", ".join(np.array(declared.state_names)[(parked | creeping) & ~braked])
+    x, p = ca.SX.sym("x", plant.n), ca.SX.sym("p", plant.coefficients.equations.size1_in(2))
     closed = ca.Function("closed", [x, p], [plant.coefficients.equations(x, _law(plant, stop, x), p)])
-    read = np.array(ca.which_depends(_law(plant, stop, x), x, 1, False))
+    read = reads(_law(plant, stop, x), ca.vertsplit(x)).any(axis=0)
     causes = {
         "model_error": declared.model_error is not None and declared.model_error[parked].any(),
         "disturbance": declared.disturbance.any(),
-        "sensor_noise": declared.sensor_noise[braked | read].any(),
-        "a jump in the equations": braked.any()
-        and bool(states_behind_jumps(closed) & set(np.flatnonzero(braked))),
+        "sensor_noise": declared.sensor_noise[read].any(),
+        "a jump in the equations": states_behind_jumps(closed)[:, braked].any(),
     }
     cause = next((name for name, there in causes.items() if there), None)
     return cause and f"it can stop, but nothing steers {drifting} back, so {cause} could move it on for ever"
@@ -96,17 +111,45 @@ def why_not_parked(
 
 def parking_backup(home: Linearised, stop: Stop, braked: NDArray[np.bool_], family: int) -> Backup | None:
     """The law, with the slopes that `certificate.parking` needs. None if the unparked states never settle."""
-    parked = home.bounds.parked
-    horizon = home.horizon(stop.gain, braked | ~parked)
+    bounds, plant = home.bounds, home.plant
+    horizon = home.horizon(stop.gain, braked | ~bounds.parked)
     if horizon == np.inf:
         return None
-    parking = Parking(braked, parked, _largest_slopes(home.bounds, stop, braked))
-    return replace(_backup(home, stop, family, horizon), parking=parking)
+
+    def at_rest(z: Symbolic) -> Symbolic:
+        stopped = z[: plant.n] * ca.DM(1.0 - braked)
+        return ca.vertcat(stopped, _law(plant, stop, ca.densify(stopped)))
+
+    backup = _backup(home, stop, family, horizon)
+    stopping = (plant.scale[: plant.n] / plant.reach)[braked].max(initial=0) * _SATURATED / bounds.tick.stride
+    return replace(
+        backup,
+        anchor=backup.anchor * np.r_[~braked, np.ones(plant.m)],
+        horizon=max(backup.horizon, int(min(horizon + stopping, _LONGEST_STOP * horizon, MAX_TICKS))),
+        parking=Parking(braked, _largest_slopes(bounds, stop, braked)),
+        creep=bounds.creep_where(at_rest) if bounds.roaming.any() else None,
+    )
+
+
+def gentler(stop: Stop) -> Stop:
+    """A brake that asks for half of each action at most, where a fence may forbid the whole."""
+    return stop._replace(gain=stop.gain / np.maximum(2 * np.abs(stop.gain).sum(axis=1, keepdims=True), 1))
+
+
+def _speed_sets(plant: Plant) -> list[NDArray[np.bool_]]:
+    """Under signals, the plant may have to stop although the equilibria, which know one value of each, say not."""
+    if not plant.declared.world.n_signals:
+        return [_speeds(plant)]
+    moving = ~(plant.symmetric | plant.roaming) & (plant.periods == 0)
+    stoppable = moving & (plant.low[: plant.n] <= 0) & (plant.high[: plant.n] >= 0)
+    return [_speeds(plant), stoppable][: 1 + (stoppable != _speeds(plant)).any()]
 
 
 def _speeds(plant: Plant) -> NDArray[np.bool_]:
     """The states that are zero wherever the plant rests."""
-    return ~plant.settable & (np.abs(plant.anchor[: plant.n]) < 1e-6 * plant.scale[: plant.n])
+    return ~(plant.settable | plant.roaming) & (
+        np.abs(plant.anchor[: plant.n]) < 1e-6 * plant.scale[: plant.n]
+    )
 
 
 def _backup(place: Linearised, stop: Stop, family: int, horizon: float) -> Backup:
@@ -135,19 +178,20 @@ def _law(plant: Plant, stop: Stop, x: Symbolic) -> Symbolic:
 
 
 def _largest_slopes(bounds: Bounds, stop: Stop, braked: NDArray[np.bool_]) -> Kernel:
-    """Entry (i, j) bounds how much a braked state j adds to state i in a tick, with the error that goes with that."""
+    """See `Parking.slopes`. Each bound includes the error that goes with the change."""
     plant, n, tick = bounds.plant, bounds.plant.n, bounds.tick
-    x, p = ca.SX.sym("x", n), ca.SX.sym("p", plant.k)
+    x, p = ca.SX.sym("x", n), ca.SX.sym("p", plant.k + len(plant.expected))
     following, action = x, _law(plant, stop, x)
     for _ in range(tick.substeps):
         following = tick.rate.substep.function(ca.vertcat(following, action, p, tick.h))
     rows, columns = np.nonzero(np.outer(bounds.parked, braked))
-    inputs, result = ca.vertcat(x, p), ca.SX(n, n)
+    inputs, result, kept = ca.vertcat(x, p), ca.SX(n, n), ca.SX(n, 1)
     centre, radius = (ca.SX.sym("s", inputs.numel()) for _ in range(2))
     for i, j in zip(rows.tolist(), columns.tolist(), strict=True):
-        value, remainder, slopes = enclose(inputs, ca.jacobian(following[i], x[j]), centre, radius)
+        slope = ca.jacobian(following[i], x[j])
+        value, remainder, slopes = enclose(inputs, slope, centre, radius, vague=len(plant.expected))
         spread = ca.mtimes(ca.fabs(slopes), radius) + remainder
-        result[i, j] = (
-            ca.fabs(value) + spread + bounds.relative_error[i] * (ca.fabs(value - (i == j)) + spread)
-        )
-    return Kernel.of([centre, radius], [result])
+        spread += bounds.relative_error[i] * (ca.fabs(value - (i == j)) + spread)
+        result[i, j] = ca.fabs(value) + spread
+        kept[i] += value - spread if i == j else -FAR * result[i, j]
+    return Kernel.of([centre, radius], [result, kept])

@@ -10,7 +10,8 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, largest, run_kernel, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.flow import Flow
-from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.model import Model, whole_turns
+from safe_rl_gym.plant.scene import allow_for_drives
 from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_STATES
 from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
@@ -18,6 +19,9 @@ from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 class Commitment(Record):
     holds: int  # whether the plan was certified, and every step since went as a declared plant's could
     age: int  # those steps
+    premise: int  # stands for the context and the gains that it was certified for
+    step: int  # at which it was, since the reset
+    turns: Annotated[Array, MAX_STATES]  # by which its angles are beyond their readings
     plan: Plan
     action: Annotated[Array, MAX_ACTIONS]  # the last one sent
     low: Annotated[Array, MAX_STATES]  # where that can take the state
@@ -39,7 +43,9 @@ def commit(
     """Adopt the plan if it passes the certificate. Nothing else sets `holds`."""
     if not certify(model, law, options, plan, state, certificate):
         return False
-    commitment.holds, commitment.age = 1, 0
+    commitment.holds, commitment.age, commitment.step = 1, 0, model.scene.step
+    for i in range(model.n):
+        commitment.turns[i] = 0.0
     copy_plan(model.m, plan, commitment.plan)
     for j in range(model.m):
         commitment.action[j] = plan.inputs[0, j]
@@ -54,22 +60,44 @@ def commit(
 
 @native
 def arrive(
-    model: Model, law: Law, options: Options, state: Array, commitment: Commitment, flow: Flow
+    model: Model,
+    law: Law,
+    options: Options,
+    state: Array,
+    commitment: Commitment,
+    flow: Flow,
+    unwrapped: Array,
 ) -> None:
     """Move on to the plan's next action, or drop the plan if this reading is not where the last step could end."""
     for i in range(model.n):
-        if not commitment.low[i] - model.reading[i] <= state[i] <= commitment.high[i] + model.reading[i]:
+        turns = whole_turns(model, i, (commitment.low[i] + commitment.high[i]) / 2 - state[i])
+        if (
+            not commitment.low[i] - model.reading[i]
+            <= state[i] + turns
+            <= commitment.high[i] + model.reading[i]
+        ):
             commitment.holds = 0
+        commitment.turns[i] += turns
+        unwrapped[i] = state[i] + commitment.turns[i]
     commitment.age += 1
     if commitment.holds and commitment.age % model.tick.stride == 0:
         plan = commitment.plan
         offset = plan.inputs[min(commitment.age // model.tick.stride, plan.steps)]
-        act(model, law, options, offset, state, flow, commitment.action)
+        act(model, law, options, offset, unwrapped, flow, commitment.action)
+
+
+@native
+def check_premise(model: Model, premise: int, commitment: Commitment) -> None:
+    """Drop a plan that was certified for another context, for other gains, or by another clock."""
+    on_time = not model.scene.timed or model.scene.step == commitment.step + commitment.age
+    if premise != commitment.premise or not on_time:
+        commitment.holds, commitment.premise = 0, premise
 
 
 @native
 def depart(model: Model, box: Array, state: Array, commitment: Commitment, prediction: Prediction) -> None:
     """Note where the action that is about to be sent can take the state."""
+    allow_for_drives(model.scene, prediction.flow, 0, 1)
     predict(model, box, state, commitment.action, prediction)
     for i in range(model.n):
         centre, radius = at(prediction.flow.following.value, i), at(prediction.radius, i)

@@ -7,13 +7,14 @@ cannot accept an unsafe one. Which ranges are probed, the report says.
 import math
 
 from safe_rl_gym.backups.backup import Law
-from safe_rl_gym.certificate.parking import parked_change
+from safe_rl_gym.certificate.parking import bound_slopes, parked_change
 from safe_rl_gym.certificate.plants import HIGH, LANE_SPLITS, LOW, MAX_SPLITS, Plants
+from safe_rl_gym.certificate.roaming import anywhere
 from safe_rl_gym.certificate.sets import MAX_GENERATORS, Tube, reach
 from safe_rl_gym.certificate.tail import Tail, follow_centre
 from safe_rl_gym.certificate.tick import Tick
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.lanes import at, larger, largest, run_kernel, smaller, spread
+from safe_rl_gym.numerics.lanes import at, larger, largest, smaller, spread
 from safe_rl_gym.numerics.native import native
 from safe_rl_gym.plant.model import Model
 
@@ -68,10 +69,10 @@ def capacity(model: Model, law: Law) -> int:
     """How many generators to keep. The more room noise takes, the longer one is kept from the ellipsoid."""
     share = 0.0
     for limit in range(model.limits):
-        if model.low[limit] > -math.inf or model.high[limit] < math.inf:
+        if model.low[limit] > -math.inf or model.high[limit] < math.inf or model.scene.fences:
             share = max(share, law.margins[limit, 0] / model.scale[limit])
     ticks = 1 + int(law.horizon * min(_KEPT_PER_SHARE * share, _MOST_KEPT))
-    return min((model.n + model.m) * ticks, MAX_GENERATORS)
+    return min((model.n + model.m + model.scene.signals) * ticks, MAX_GENERATORS)
 
 
 @native
@@ -114,7 +115,11 @@ def guess_box(
 
     for row in range(boxed):
         low, high, scale = at(tail.low, row), at(tail.high, row), model.scale[min(row, n + model.m - 1)]
-        if row < n + model.m and not largest(high - low) < _HOPELESS * scale:
+        if (
+            row < n + model.m
+            and not (row < n and model.roaming[row])
+            and not largest(high - low) < _HOPELESS * scale
+        ):
             return False
         now = at(tube.radius, row) if row < n else reach(tube, tick.gain, row - n)
         limit = row if row < n + model.m else model.limits + row - n - model.m
@@ -133,20 +138,19 @@ def guess_box(
 @native
 def _guess_parked_states(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> None:
     """A box of speeds that the law shrinks, and room for all the travel that it leaves."""
-    n, k, flow = model.n, model.k, tick.flow
+    n, flow = model.n, tick.flow
     for i in range(n):
+        tail.region[0, i] = at(flow.centre, i)  # which the last tick's law is taken about
         centre, radius = (at(tail.high, i) + at(tail.low, i)) / 2, (at(tail.high, i) - at(tail.low, i)) / 2
         if law.braked[i]:
             speed = abs(at(tube.centre, i)) + at(tube.radius, i)
             centre, radius = spread(0), (1 + _PATH_SLACK) * speed + _LEAST_SLACK**3 * model.scale[i]
-        flow.kernel_input[i], flow.kernel_input[n + k + i], tail.spare[i] = centre, radius, radius
-    for i in range(k):
-        source = n + model.m + i
-        flow.kernel_input[n + i], flow.kernel_input[2 * n + k + i] = (
-            at(flow.centre, source),
-            at(flow.radius, source),
-        )
-    run_kernel(law.parking, flow.kernel_input, flow.kernel_output)
+        elif model.roaming[i]:
+            centre, radius = anywhere(model, tube, i)
+        flow.centre[i], flow.radius[i], tail.spare[i] = centre, radius, radius
+    bound_slopes(model, law, flow)
+    for i in range(n):
+        flow.centre[i] = at(tail.region, 0, i)
 
     shrinkage = spread(0)
     for i in range(n):

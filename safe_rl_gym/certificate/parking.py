@@ -10,24 +10,22 @@ from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.sets import Tube
 from safe_rl_gym.certificate.tick import Tick
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, run_kernel, spread
+from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, none_positive, run_kernel, spread
 from safe_rl_gym.numerics.native import native
 from safe_rl_gym.plant.flow import Flow
 from safe_rl_gym.plant.model import Model
 
 
 @native
-def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube, changes: Array) -> bool:
-    """Whether the parked states stay in the flow's box from anywhere in the set, as long as the others do."""
-    n, m, k, flow = model.n, model.m, model.k, tick.flow
-    for i in range(n + k):
-        source = i if i < n else i + m
-        flow.kernel_input[i], flow.kernel_input[n + k + i] = at(flow.centre, source), at(flow.radius, source)
-    run_kernel(law.parking, flow.kernel_input, flow.kernel_output)
+def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube, travel: Array, region: Array) -> bool:
+    """Whether the parked states stay in the flow's box from anywhere in the set, as long as the others do.
 
-    shrinkage = spread(0)
+    Writes how far the brake may still move each one. A speed that never changes its sign gets half of its `region`.
+    """
+    n, flow, shrinkage = model.n, tick.flow, spread(0)
+    bound_slopes(model, law, flow)
     for i in range(n):
-        changes[i] = change = parked_change(n, law, flow, flow.radius, i)
+        travel[i] = change = parked_change(n, law, flow, flow.radius, i)
         if law.braked[i]:
             if largest(abs(at(flow.centre, i))) != 0:
                 return False
@@ -35,12 +33,27 @@ def stays_parked(model: Model, law: Law, tick: Tick, tube: Tube, changes: Array)
     if not largest(shrinkage) < 1:
         return False
     for i in range(n):
-        if law.parked[i]:
-            travel = spread(0) if law.braked[i] else at(changes, i) / (1 - shrinkage)
-            furthest = abs(at(tube.centre, i) - at(flow.centre, i)) + at(tube.radius, i) + travel
+        travel[i] = spread(0) if law.braked[i] else at(travel, i) / (1 - shrinkage)
+        if law.parked[i] and not model.roaming[i]:
+            furthest = abs(at(tube.centre, i) - at(flow.centre, i)) + at(tube.radius, i) + at(travel, i)
             if not largest(furthest - at(flow.radius, i)) <= 0:
                 return False
+        if law.braked[i] and none_positive(-at(flow.kernel_output, n * n + i)):
+            if none_positive(at(tube.radius, i) - at(tube.centre, i)):
+                region[0, i] = spread(0)
+            elif none_positive(at(tube.radius, i) + at(tube.centre, i)):
+                region[1, i] = spread(0)
     return True
+
+
+@native
+def bound_slopes(model: Model, law: Law, flow: Flow) -> None:
+    """On the flow's box, into its kernel's output."""
+    count = model.tick.inputs - model.m
+    for i in range(count):
+        source = i if i < model.n else i + model.m
+        flow.kernel_input[i], flow.kernel_input[count + i] = at(flow.centre, source), at(flow.radius, source)
+    run_kernel(law.parking, flow.kernel_input, flow.kernel_output)
 
 
 @native
@@ -55,7 +68,7 @@ def parked_change(n: int, law: Law, flow: Flow, speeds: Array, i: int) -> Lanes:
 
 @native
 def set_aside(model: Model, law: Law, tick: Tick) -> None:
-    """Take the parked states out of the tick. To the others, they are bounded inputs."""
+    """Take the parked and the roaming states out of the tick. To the others, they are bounded inputs."""
     n, result = model.n, tick.flow.following
     for j in range(n):
         for i in range(n if law.parked[j] else 0):

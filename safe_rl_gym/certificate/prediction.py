@@ -10,6 +10,7 @@ from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.flow import Flow, enclose_step
 from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.scene import allow_for_signals
 from safe_rl_gym.plant.sizes import MAX_STATES
 
 
@@ -23,7 +24,8 @@ class Prediction(Record):
 
 @native
 def allow_for_noise(model: Model, flow: Flow) -> None:
-    """Set the radii about a reading of the state, and an action as sent."""
+    """Set the radii about a reading of the state, and an action as sent, and the box of the signals."""
+    allow_for_signals(model.scene, flow)
     for i in range(model.n + model.m):
         flow.radius[i] = spread(model.reading[i] if i < model.n else model.disturbance[i - model.n])
     for mix in range(model.mixes):
@@ -35,7 +37,7 @@ def allow_for_noise(model: Model, flow: Flow) -> None:
 
 @native
 def predict(model: Model, box: Array, state: Array, action: Array, prediction: Prediction) -> None:
-    """From a reading of the state, and the action as sent."""
+    """From a reading of the state, and the action as sent. The flow has its box of drives."""
     n, m, flow, plants = model.n, model.m, prediction.flow, prediction.plants
     choose_splits(model, box, plants, LANE_SPLITS)
     lay_out(model, box, plants, False)
@@ -44,9 +46,9 @@ def predict(model: Model, box: Array, state: Array, action: Array, prediction: P
         flow.centre[i] = spread(state[i] if i < n else action[i - n])
     for i in range(model.k):
         flow.centre[n + m + i], flow.radius[n + m + i] = at(plants.centres, 0, i), spread(plants.radius[i])
-    enclose_step(model.step, flow, n + m + model.k, False)
+    enclose_step(model.step, flow, model.scene.width, False)
     for i in range(n):
         radius = at(flow.following.remainder, i)
-        for j in range(n + m + model.k):
+        for j in range(model.scene.width):
             radius += abs(at(flow.following.slopes, i, j)) * at(flow.radius, j)
         prediction.radius[i] = radius

@@ -7,7 +7,7 @@ That is a search, and no proof: a point between the corners may miss by more.
 """
 
 from safe_rl_gym.certificate.plants import Plants
-from safe_rl_gym.certificate.tick import MAX_RESIDUALS, Tick, enclose_plant, width
+from safe_rl_gym.certificate.tick import MAX_CORNERS, Tick, add_signals, enclose_plant, width
 from safe_rl_gym.numerics.lanes import at, larger, smaller, spread
 from safe_rl_gym.numerics.native import native
 from safe_rl_gym.plant.flow import advance
@@ -28,7 +28,7 @@ def probe_plant(model: Model, plants: Plants, tick: Tick) -> None:
         flow.radius[j] = at(tick.corner, j)
         corners *= 2 if j < n and model.bends[j] else 1
 
-    tick.residuals = min(max(corners, 2), MAX_RESIDUALS)
+    tick.residuals = min(max(corners, 2), MAX_CORNERS)
     _run(model, tick, size, 0.0)
     for i in range(n):
         tick.row[0, i] = at(flow.point, i)
@@ -49,6 +49,7 @@ def probe_plant(model: Model, plants: Plants, tick: Tick) -> None:
                 (first - second) / 2,
             )
             flow.following.value[i] = at(flow.following.value, i) + (first + second) / 4
+    add_signals(model, tick)
 
 
 @native

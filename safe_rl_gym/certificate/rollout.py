@@ -11,9 +11,11 @@ from typing import Annotated
 
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate import guesses
+from safe_rl_gym.certificate.fences import breach_of_fences, enclose_fences
 from safe_rl_gym.certificate.plan import Options, Plan, as_sent
 from safe_rl_gym.certificate.plants import Plants
 from safe_rl_gym.certificate.probes import probe_plant
+from safe_rl_gym.certificate.roaming import move_boxes
 from safe_rl_gym.certificate.sets import Tube, add_generator, begin, finish, reach
 from safe_rl_gym.certificate.tail import BREAKS_LIMIT, LEAVES_BOX, NO_LIMIT, SHOWN, Tail, stays_safe
 from safe_rl_gym.certificate.tick import (
@@ -31,12 +33,13 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, largest, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.model import Model, excess_of_reading
+from safe_rl_gym.plant.scene import allow_for_drives, allow_for_signals
 from safe_rl_gym.plant.sizes import MAX_STATES
 from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
 
 class Certificate(Record):
-    """Set `plants` and `first_try` before a check. The rest describes the last one."""
+    """Set `plants` and `first_try`, and enter the scene, before a check. The rest describes the last one."""
 
     plants: Plants
     first_try: int  # the backup's tick at which to try to end
@@ -77,12 +80,15 @@ def _roll_out(
     n, m, plants, tube, tick = model.n, model.m, certificate.plants, certificate.tube, certificate.tick
     flow, next_try, curved = tick.flow, certificate.first_try, False
     begin(tube, n, guesses.capacity(model, law) if options.zonotopes else 0, plants.covered)
+    tube.boxed = model.roams
     for j in range(n):
-        tube.centre[j] = spread(state[j])
+        tube.centre[j], tube.box[j] = spread(state[j]), spread(model.roaming[j] * model.reading[j])
         for i in range(n):
             tube.vector[i] = spread(model.reading[j] if i == j else 0.0)
-        add_generator(tube, law.metric, True)
+        if not model.roaming[j]:
+            add_generator(tube, law.metric, True)
     finish(tube, law.metric)
+    allow_for_signals(model.scene, flow)
 
     for t in range(plan.steps + guesses.PATIENCE * law.horizon):
         if t == plan.steps:  # whatever the geometry, as ellipsoids alone would outgrow a long backup
@@ -94,6 +100,7 @@ def _roll_out(
             )
         for i in range(n):
             flow.centre[i], flow.radius[i] = at(tube.centre, i), at(tube.radius, i)
+        allow_for_drives(model.scene, flow, t * model.tick.stride, model.tick.stride)
         if t == 0:
             hold(model, tick, plan.inputs[0])
         else:
@@ -111,16 +118,13 @@ def _roll_out(
         if curved:
             follow_guide(model, plants, tick)
 
-        # The steps within a tick lie within its bulge of the chord, so both ends need that room.
-        if model.tick.stride > 1 and not _keeps_limits(model, certificate):
-            return False
-        move(model, law, plants, tick, tube, guesses.NEGLIGIBLE)
-        if not _keeps_limits(model, certificate):
+        if not _pass_tick(model, law, certificate, t):
             return False
 
         if t < plan.steps:
             _record(n, t, certificate, batch)
         elif t - plan.steps >= next_try:
+            certificate.tail.ahead = (t + 1) * model.tick.stride
             if _ends_here(model, law, plan, certificate, curved or model.probed != 0):
                 certificate.ended = max(certificate.ended, t - plan.steps)
                 return True
@@ -129,8 +133,25 @@ def _roll_out(
 
 
 @native
-def _keeps_limits(model: Model, certificate: Certificate) -> bool:
-    excess = breach(model, certificate.tube, certificate.tick)
+def _pass_tick(model: Model, law: Law, certificate: Certificate, t: int) -> bool:
+    """Move the set through the tick that was enclosed around it. False if it breaks a limit."""
+    tube, tick = certificate.tube, certificate.tick
+    # The steps within a tick lie within its bulge of the chord, so both ends need that room.
+    if model.tick.stride > 1 and not _is_kept(breach(model, tube, tick), certificate):
+        return False
+    fenced = model.scene.fences > 0 and enclose_fences(model, tick, t * model.tick.stride)
+    if fenced and not _is_kept(breach_of_fences(model, tube, tick, False, t == 0), certificate):
+        return False
+    if model.roams:
+        move_boxes(model, tick, tube)
+    move(model, law, certificate.plants, tick, tube, guesses.NEGLIGIBLE)
+    if fenced and not _is_kept(breach_of_fences(model, tube, tick, True, False), certificate):
+        return False
+    return _is_kept(breach(model, tube, tick), certificate)
+
+
+@native
+def _is_kept(excess: float, certificate: Certificate) -> bool:
     if not excess <= 0:
         certificate.broken, certificate.excess = certificate.tick.broken, excess
     return excess <= 0

@@ -18,7 +18,7 @@ _TINY = 1e-150  # any positive size gives a valid sum; this one keeps 0 / 0 out
 
 
 class Tube(Record):
-    """{centre + generators' a + shape^(1/2) b + lasting' c}, for |a_i| <= 1, |b| <= 1 and |c_i| <= 1.
+    """{centre + generators' a + shape^(1/2) b + lasting' c + box * d}, for |a_i|, |b|, |c_i| and |d_i| up to 1.
 
     c stands for the covered coefficients. They are constant, so each keeps one generator for the whole rollout.
     """
@@ -29,9 +29,11 @@ class Tube(Record):
     oldest: int
     covered: int
     round: int  # whether there is an ellipsoid
+    boxed: int  # whether there is a box; see `roaming`
     merging: int  # whether generators wait in `parts`
     centre: Annotated[Array, MAX_STATES, LANES]
     radius: Annotated[Array, MAX_STATES, LANES]  # how far the set reaches along each state
+    box: Annotated[Array, MAX_STATES, LANES]
     generators: Annotated[Array, MAX_GENERATORS, _WIDTH, LANES]
     lasting: Annotated[Array, MAX_PARAMETERS, _WIDTH, LANES]
     shape: Annotated[Array, MAX_STATES, _WIDTH, LANES]
@@ -44,7 +46,7 @@ class Tube(Record):
 def begin(tube: Tube, n: int, capacity: int, covered: int) -> None:
     """The centre alone."""
     tube.n, tube.capacity, tube.covered = n, capacity, covered
-    tube.count = tube.oldest = tube.round = tube.merging = 0
+    tube.count = tube.oldest = tube.round = tube.boxed = tube.merging = 0
     for g in range(covered):
         for i in range(n):
             tube.lasting[g, i] = spread(0)
@@ -68,6 +70,8 @@ def reach_of_noise(tube: Tube, rows: Array, row: int) -> Lanes:
                 product += at(tube.shape, i, j) * at(rows, row, j)
             square += product * at(rows, row, i)
         total += root(abs(square))
+    for i in range(tube.n if tube.boxed else 0):
+        total += abs(at(rows, row, i)) * at(tube.box, i)
     return total
 
 
@@ -150,7 +154,7 @@ def finish(tube: Tube, metric: Array) -> None:
             radius += abs(at(tube.generators, g, i))
         for g in range(tube.covered):
             radius += abs(at(tube.lasting, g, i))
-        tube.radius[i] = radius
+        tube.radius[i] = radius + at(tube.box, i) if tube.boxed else radius
 
 
 @native

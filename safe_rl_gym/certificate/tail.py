@@ -5,16 +5,18 @@ x' = c + A x + bounded terms. Let R_N hold where that can lead in N ticks from t
 As long as the state has stayed in the box, whichever state x it had, N ticks later it is in R_N + A^N (x - x_0).
 So if R_0 to R_N, and R_N + A^N (box - x_0), lie within the box and the limits, then by induction every later
 state does. Along a row r, R_N reaches as far as the present set does along r A^N, plus each tick's bounded terms
-along r A^t for t < N. Nothing is lost in that sum.
+along r A^t for t < N. Nothing is lost in that sum. The drives and the fences are bounded over all later time.
 """
 
 import math
 from typing import Annotated
 
 from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.certificate.fences import draw_planes, frame_inputs, is_clear, plane
 from safe_rl_gym.certificate.parking import set_aside, stays_parked
 from safe_rl_gym.certificate.plants import Plants
 from safe_rl_gym.certificate.probes import probe_plant
+from safe_rl_gym.certificate.roaming import anywhere, confine_boxes, free_boxes
 from safe_rl_gym.certificate.sets import BLOCK, Tube, reach_of_noise, sum_along
 from safe_rl_gym.certificate.tick import (
     MAX_SWINGS,
@@ -26,22 +28,34 @@ from safe_rl_gym.certificate.tick import (
     saturate,
     width,
 )
-from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, none_positive, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
-from safe_rl_gym.plant.flow import estimate_at_centre
+from safe_rl_gym.plant.flow import Flow, estimate_at_centre
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.sizes import MAX_CONSTRAINTS, MAX_PARAMETERS, MAX_STATES
+from safe_rl_gym.plant.scene import (
+    FOR_EVER,
+    allow_for_drives,
+    bound_fences_for_ever,
+    frame,
+    set_span,
+    unit_of,
+)
+from safe_rl_gym.plant.sizes import MAX_FENCES, MAX_PARAMETERS, MAX_STATES
 
 SHOWN, LEAVES_BOX, BREAKS_LIMIT, UNDECIDED = 0, 1, 2, 3
 NO_LIMIT = -1
-_BOX, _ROWS = MAX_STATES + MAX_SWINGS, MAX_STATES + MAX_SWINGS + MAX_CONSTRAINTS
+_BOX, _ROWS = MAX_STATES + MAX_SWINGS, MAX_STATES + MAX_SWINGS + MAX_FENCES
 
 
 class Tail(Record):
-    """Rows are the states, then what the law wants, then the constraints. A box is over the first two kinds."""
+    """Rows are the states, then what the law wants, then the constraints. A box is over the first two kinds.
 
+    Of the fences, only those get a row that are not clear on the whole box.
+    """
+
+    ahead: int  # the steps from the present to the set
     low: Annotated[Array, _BOX, LANES]  # the box to try
     high: Annotated[Array, _BOX, LANES]
     least: Annotated[Array, _BOX, LANES]  # what the sets took up outside it, for a better guess
@@ -51,6 +65,9 @@ class Tail(Record):
     guides: int  # how many to try
     broken: int  # a limit
     excess: float
+    region: Annotated[Array, 2, MAX_STATES, LANES]  # the box, with what is shown of the states set aside
+    travel: Annotated[Array, MAX_STATES, LANES]
+    limit: Annotated[Indices, _ROWS]  # each row's, or NO_LIMIT
     rows: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]
     powers: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]  # rows @ A^N
     floor: Annotated[Array, _ROWS, LANES]  # the range of each row that both the box and the limits allow
@@ -69,12 +86,12 @@ def stays_safe(
     model: Model, law: Law, offset: Array, plants: Plants, tube: Tube, tick: Tick, tail: Tail, patience: int
 ) -> int:
     """The outcome for the box that `tail` holds. `patience` is the most ticks to try."""
-    if not _enclose_box(model, law, offset, plants, tick, tail):
+    if not _enclose_box(model, law, offset, plants, tube, tick, tail):
         return UNDECIDED
-    if law.parking:
-        if not stays_parked(model, law, tick, tube, tail.spare):
-            return UNDECIDED
-        set_aside(model, law, tick)
+    if not _find_region(model, law, tube, tick, tail):
+        return UNDECIDED
+    if _region_breaks_limit(model, law, tail):
+        return BREAKS_LIMIT
     count = _begin(model, law, tube, tick, tail)
     inside = True
     for ticks in range(patience):
@@ -103,22 +120,27 @@ def stays_safe(
 
 
 @native
-def _enclose_box(model: Model, law: Law, offset: Array, plants: Plants, tick: Tick, tail: Tail) -> bool:
+def _enclose_box(
+    model: Model, law: Law, offset: Array, plants: Plants, tube: Tube, tick: Tick, tail: Tail
+) -> bool:
     n, flow = model.n, tick.flow
     for i in range(n):
         flow.centre[i] = (at(tail.high, i) + at(tail.low, i)) / 2
         flow.radius[i] = (at(tail.high, i) - at(tail.low, i)) / 2
+        if model.roaming[i]:
+            flow.centre[i], flow.radius[i] = anywhere(model, tube, i)
+    allow_for_drives(model.scene, flow, tail.ahead, FOR_EVER)
     enclose_law(model, law, offset, tick)
     for j in range(model.m + model.mixes):
         tick.shift[j] = (at(tail.high, n + j) + at(tail.low, n + j)) / 2 - at(tick.wanted, j)
         tick.swing[j] = (at(tail.high, n + j) - at(tail.low, n + j)) / 2
     saturate(model, tick)
-    if model.tick.stride > 1:
+    if model.tick.within:
         _widen_bulge(model, tick, tail)
     if model.probed:
         probe_plant(model, plants, tick)
         return True
-    if law.parking or model.tick.stages == model.tick.substeps == 1:
+    if law.parking or model.roams or model.tick.stages == model.tick.substeps == 1:
         enclose_plant(model, plants, tick, False)
         return True
     for i in range(n):
@@ -136,6 +158,8 @@ def _widen_bulge(model: Model, tick: Tick, tail: Tail) -> None:
     """A later tick may turn harder than the last one did. This estimate looks from each face of the box."""
     flow = tick.flow
     for j in range(model.n + model.m):
+        if j < model.n and model.roaming[j]:
+            continue
         centre = at(flow.centre, j)
         for side in (1.0, -1.0):
             flow.centre[j] = centre + side * at(flow.radius, j)
@@ -166,37 +190,112 @@ def _spread_holds(model: Model, plants: Plants, tick: Tick, slack: float) -> boo
 
 
 @native
+def _find_region(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> bool:
+    """Where the parked and the roaming states stay, while the others stay in the box. False if not shown."""
+    for i in range(model.n):
+        tail.region[0, i], tail.region[1, i], tail.travel[i] = at(tail.low, i), at(tail.high, i), spread(0)
+    if law.parking and not stays_parked(model, law, tick, tube, tail.travel, tail.region):
+        return False
+    if model.roams:
+        free_boxes(model, tail.region)
+        _frame_region(model, tick, tail, True)
+        set_span(model.scene, tail.ahead, FOR_EVER)
+        confine_boxes(model, law, tube, tick.flow, tail.travel, tail.region)
+    if law.parking or model.roams:
+        set_aside(model, law, tick)
+    return True
+
+
+@native
+def _frame_region(model: Model, tick: Tick, tail: Tail, between_steps: bool) -> None:
+    for i in range(model.n):
+        low, high = at(tail.region, 0, i), at(tail.region, 1, i)
+        frame(model.scene, i, True, low - at(tail.bulge, i), high + at(tail.bulge, i))
+        bulge = at(tail.bulge, i) if between_steps and not model.roaming[i] else spread(0)
+        frame(model.scene, i, False, low - bulge, high + bulge)
+    frame_inputs(model, tick)
+
+
+@native
+def _region_breaks_limit(model: Model, law: Law, tail: Tail) -> bool:
+    """For the states that are set aside. A brake that keeps a speed's sign does so throughout a stride."""
+    for i in range(model.n):
+        if law.parked[i]:
+            excess = larger(at(tail.region, 1, i) - model.high[i], model.low[i] - at(tail.region, 0, i))
+            ends_at_limit = law.braked[i] and (model.low[i] == 0 or model.high[i] == 0)
+            excess += at(tail.bulge, i) if model.tick.stride > 1 and not ends_at_limit else spread(0)
+            tail.broken, tail.excess = i, largest(excess) / model.scale[i]
+            if not tail.excess <= 0:
+                return True
+    return False
+
+
+@native
 def _begin(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> int:
-    """Returns the number of rows. A parked state counts as anywhere in its box, at every tick."""
-    n, flow, boxed = model.n, tick.flow, model.n + model.m + model.mixes
+    """Returns the number of rows."""
+    n, flow, scene, boxed = model.n, tick.flow, model.scene, model.n + model.m + model.mixes
     for i in range(n):
         tail.path[0, i] = at(tube.centre, i) - at(flow.centre, i)
         tail.distance[i] = abs(at(tail.path, 0, i)) + at(flow.radius, i)
         for g in range(tube.covered):
             tail.lasting[g, i] = at(tube.lasting, g, i)
-    for row in range(model.limits + model.mixes):
-        middle, summed = at(tick.wanted, row - n) if n <= row < boxed else spread(0), spread(0)
-        clearance = spread(0)
+    count = model.limits + model.mixes
+    for row in range(count):
+        middle, clearance = at(tick.wanted, row - n) if n <= row < boxed else spread(0), spread(0)
         for i in range(n):
             if n <= row < boxed:
                 weight = at(tick.gain, row - n, i)
             else:
                 weight = spread((1.0 if i == row else 0.0) if row < n else model.constraints[row - boxed, i])
                 middle += weight * at(flow.centre, i)
-                clearance += abs(weight) * at(tail.bulge, i)
-            if law.parked[i]:
-                summed, weight = summed + abs(weight) * at(flow.radius, i), spread(0)
-            tail.rows[row, i] = tail.powers[row, i] = weight
-        tail.middle[row], tail.summed[row], tail.clearance[row] = middle, summed, clearance
-        low, high, limit = spread(-math.inf), spread(math.inf), _limit_of(model, row)
-        if limit != NO_LIMIT:
-            low, high = model.low[limit] + clearance, model.high[limit] - clearance
-        if row < boxed and not (row < n and law.parked[row]):
+                clearance += abs(weight) * at(tail.bulge, i) if model.tick.stride > 1 else spread(0)
+            tail.rows[row, i] = weight
+        # What the law wants has no limit, as that is clipped.
+        limit = row - model.mixes if row >= boxed else row if row < n and not law.parked[row] else NO_LIMIT
+        _set_row(model, law, flow, tail, row, limit, middle, clearance)
+    if scene.fences:
+        _frame_region(model, tick, tail, False)
+        bound_fences_for_ever(scene, tail.ahead, model.tick.stride)
+        for fence in range(scene.fences if draw_planes(scene) else 0):
+            if not is_clear(scene, fence):
+                middle, room = plane(model, tick, fence, model.tick.stride == 1, tail.bulge, tail.rows, count)
+                _set_row(model, law, flow, tail, count, model.limits + fence, middle, room)
+                count += 1
+    return count
+
+
+@native
+def _set_row(
+    model: Model, law: Law, flow: Flow, tail: Tail, row: int, limit: int, middle: Lanes, clearance: Lanes
+) -> None:
+    """From its weights. A state that is set aside counts as anywhere in its region, at every tick."""
+    n, boxed, summed = model.n, model.n + model.m + model.mixes, spread(0)
+    for i in range(n):
+        weight = at(tail.rows, row, i)
+        if law.parked[i]:
+            if row >= boxed:  # it has only an upper limit, so the region may be open on the other side
+                low, high = (
+                    at(tail.region, 0, i) - at(flow.centre, i),
+                    at(tail.region, 1, i) - at(flow.centre, i),
+                )
+                middle += larger(weight * low, weight * high)
+            else:
+                summed += abs(weight) * at(flow.radius, i)
+            weight = spread(0)
+        tail.rows[row, i] = tail.powers[row, i] = weight
+    tail.limit[row], tail.middle[row], tail.summed[row], tail.clearance[row] = (
+        limit,
+        middle,
+        summed,
+        clearance,
+    )
+    least, most = _range_of(model, limit)
+    low, high = least + clearance, most - clearance
+    if row < boxed:
+        if not (row < n and law.parked[row]):
             low, high = larger(low, at(tail.low, row)), smaller(high, at(tail.high, row))
-        tail.floor[row], tail.ceiling[row] = low, high
-        if row < boxed:
-            tail.least[row], tail.most[row] = at(tail.high, row), at(tail.low, row)
-    return model.limits + model.mixes
+        tail.least[row], tail.most[row] = at(tail.high, row), at(tail.low, row)
+    tail.floor[row], tail.ceiling[row] = low, high
 
 
 @native
@@ -217,21 +316,21 @@ def _excess(centre: Lanes, radius: Lanes, low: Lanes, high: Lanes) -> Lanes:
 
 
 @native
-def _limit_of(model: Model, row: int) -> int:
-    """What the law wants has none, as that is clipped."""
-    if row < model.n:
-        return row
-    return row - model.mixes if row >= model.n + model.m + model.mixes else NO_LIMIT
+def _range_of(model: Model, limit: int) -> tuple[float, float]:
+    if limit == NO_LIMIT:
+        return -math.inf, math.inf
+    return (model.low[limit], model.high[limit]) if limit < model.limits else (-math.inf, 0.0)
 
 
 @native
 def _breaks_limit(model: Model, tail: Tail, row: int, centre: Lanes, radius: Lanes) -> bool:
-    limit = _limit_of(model, row)
+    limit = tail.limit[row]
     if limit == NO_LIMIT:
         return False
-    radius += at(tail.clearance, row)
-    excess = _excess(centre, radius, spread(model.low[limit]), spread(model.high[limit]))
-    tail.broken, tail.excess = limit, largest(excess) / model.scale[limit]
+    least, most = _range_of(model, limit)
+    excess = _excess(centre, radius + at(tail.clearance, row), spread(least), spread(most))
+    unit = spread(model.scale[limit]) if limit < model.limits else unit_of(model.scene, limit - model.limits)
+    tail.broken, tail.excess = limit, largest(excess / unit)
     return not tail.excess <= 0
 
 

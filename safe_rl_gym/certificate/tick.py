@@ -11,10 +11,10 @@ from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.flow import Flow, enclose_step
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_INPUTS, MAX_MIXES, MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_INPUTS, MAX_MIXES, MAX_POINT, MAX_SIGNALS, MAX_STATES
 
 MAX_SWINGS = MAX_ACTIONS + MAX_MIXES
-MAX_RESIDUALS = 8
+MAX_CORNERS = 8  # see `probes`
 
 
 class Tick(Record):
@@ -38,10 +38,11 @@ class Tick(Record):
     closed: Annotated[Array, MAX_STATES, MAX_STATES + 1, LANES]
     row: Annotated[Array, 1, MAX_STATES + 1, LANES]
     sizes: Annotated[Array, MAX_POINT]  # of the new generators
-    residuals: int  # how many further generators `probes` has put in `residual`
-    residual: Annotated[Array, MAX_RESIDUALS, MAX_STATES + 1, LANES]
+    width: int  # how many inputs the plant was enclosed with slopes on
+    residuals: int  # how many further generators there are: the signals', and those of `probes`
+    residual: Annotated[Array, MAX_CORNERS + MAX_SIGNALS, MAX_STATES + 1, LANES]
     corner: Annotated[Array, MAX_INPUTS, LANES]
-    broken: int  # the limit that `breach` found worst
+    broken: int  # the limit that `breach` found worst. Fences are numbered after the others
 
 
 @native
@@ -124,8 +125,9 @@ def saturate(model: Model, tick: Tick) -> None:
 def enclose_plant(model: Model, plants: Plants, tick: Tick, guided: bool) -> None:
     """Step the plant, and close the loop."""
     n, m, result = model.n, model.m, tick.flow.following
-    enclose_step(model.tick, tick.flow, width(model, plants), guided)
-    tick.residuals = 0
+    tick.width, tick.residuals = width(model, plants), 0
+    enclose_step(model.tick, tick.flow, tick.width, guided)
+    add_signals(model, tick)
     for i in range(n):
         # Unlike the action, a disturbance may change within a stride, and so gain from a response that turns back.
         for j in range(m if model.tick.stride > 1 else 0):
@@ -139,6 +141,21 @@ def enclose_plant(model: Model, plants: Plants, tick: Tick, guided: bool) -> Non
             result.value[i] = at(result.value, i) - through * at(tick.shift, j)
             for source in range(n):
                 tick.closed[i, source] = at(tick.closed, i, source) + through * at(tick.gain, j, source)
+
+
+@native
+def add_signals(model: Model, tick: Tick) -> None:
+    """Each is new at every step, so like a disturbance it gets a new generator, and gains from a stride's detour."""
+    flow, result = tick.flow, tick.flow.following
+    for j in range(model.scene.width - model.scene.signals, model.scene.width):
+        for i in range(model.n):
+            tick.residual[tick.residuals, i] = at(result.slopes, i, j) * at(flow.radius, j)
+            gained = 2 * at(flow.detour, i, j) * at(flow.radius, j) if model.tick.stride > 1 else spread(0)
+            result.remainder[i], flow.allowance[i] = (
+                at(result.remainder, i) + gained,
+                at(flow.allowance, i) + gained,
+            )
+        tick.residuals += 1
 
 
 @native
@@ -168,8 +185,8 @@ def measure_spread(model: Model, plants: Plants, tick: Tick, tube: Tube) -> None
 
 @native
 def width(model: Model, plants: Plants) -> int:
-    """How many of a tick's inputs have a radius."""
-    return model.n + model.m + (model.k if plants.covered else 0)
+    """How many of a tick's inputs have a radius, not counting the drives."""
+    return model.scene.width if plants.covered or model.scene.signals else model.n + model.m
 
 
 @native
@@ -215,18 +232,18 @@ def carry_coefficients(model: Model, plants: Plants, tick: Tick, lasting: Array,
 
 @native
 def breach(model: Model, tube: Tube, tick: Tick) -> float:
-    """The most by which the set, widened by the tick's bulge, breaks a limit in any lane, in scales. NaN stays NaN."""
-    n, first_row, worst = model.n, model.n + model.m, -1.0
+    """The most by which the set, widened by a stride's bulge, breaks a limit in any lane, in scales. NaN stays NaN."""
+    n, first_row, worst, strided = model.n, model.n + model.m, -1.0, min(model.tick.stride - 1, 1)
     for limit in range(model.limits):
         if limit < n:
-            radius = at(tube.radius, limit) + at(tick.flow.bulge, limit)
+            radius = at(tube.radius, limit) + strided * at(tick.flow.bulge, limit)
             centre = at(tube.centre, limit)
             excess = largest(larger(centre - model.high[limit], model.low[limit] - centre) + radius)
         elif limit >= first_row:
             value, by_box = spread(-model.high[limit]), spread(0)
             for i in range(n):
                 tick.row[0, i] = weight = spread(model.constraints[limit - first_row, i])
-                value += weight * at(tube.centre, i) + abs(weight) * at(tick.flow.bulge, i)
+                value += weight * at(tube.centre, i) + strided * abs(weight) * at(tick.flow.bulge, i)
                 by_box += abs(weight) * at(tube.radius, i)
             excess = largest(value + by_box)
             if not excess <= 0:

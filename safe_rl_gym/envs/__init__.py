@@ -4,18 +4,26 @@ import gymnasium as gym
 
 from safe_rl_gym.envs.base import ConstrainedEnv
 from safe_rl_gym.envs.cartpole import ConstrainedCartPole, KollerCartPole
+from safe_rl_gym.envs.cruise import CruiseControl
 from safe_rl_gym.envs.noisy_cartpole import NoisyCartPole
 from safe_rl_gym.envs.pendulum import ConstrainedPendulum
 from safe_rl_gym.envs.quadrotor import PlanarQuadrotor
+from safe_rl_gym.envs.robot import HazardRobot
+from safe_rl_gym.envs.swing_up import SwingUpPendulum
+from safe_rl_gym.envs.tracking_quadrotor import TrackingQuadrotor
 
 __all__ = [
     "ENV_IDS",
     "ConstrainedCartPole",
     "ConstrainedEnv",
     "ConstrainedPendulum",
+    "CruiseControl",
+    "HazardRobot",
     "KollerCartPole",
     "NoisyCartPole",
     "PlanarQuadrotor",
+    "SwingUpPendulum",
+    "TrackingQuadrotor",
 ]
 
 
@@ -32,4 +40,8 @@ ENV_IDS = (
     _register(NoisyCartPole),
     _register(ConstrainedPendulum),
     _register(PlanarQuadrotor),
+    _register(HazardRobot),
+    _register(CruiseControl),
+    _register(TrackingQuadrotor),
+    _register(SwingUpPendulum),
 )

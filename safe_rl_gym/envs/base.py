@@ -37,11 +37,12 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         state: The true state, shape (states,).
         last_action: The action as `step` last received it, before clipping; None after a reset.
         last_observation: A copy of the observation last returned.
+        signals: The true values of those that acted in the last step.
         steps_taken: Since the last reset.
     """
 
     dt: ClassVar[float]  # seconds per step
-    substeps: ClassVar[int]  # Runge-Kutta steps per step
+    substeps: ClassVar[int]  # Runge-Kutta steps per step; 0 if `derivative` gives the next state itself
     episode_steps: ClassVar[int]
     state_names: ClassVar[tuple[str, ...]]
     state_limits: ClassVar[Limits]
@@ -51,6 +52,13 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
     mean_start: ClassVar[tuple[float, ...]]
     start_standard_deviation: ClassVar[float] = 0.01
     start_truncation: ClassVar[float] = 0.03  # the guarantee needs a safe start, so the tails are cut
+    angles: ClassVar[tuple[int, ...]] = ()  # the states that wrap at pi
+    further_observations: ClassVar[int] = 0  # how many numbers of `_surroundings` follow the state
+    further_limits: ClassVar[tuple[str, ...]] = ()  # the names of those that `_further_limits` gives
+    typical_cost: ClassVar[float | None] = None  # at which the reward is a half; by default, the mean start's
+    has_references: ClassVar[bool] = (
+        True  # whether descent from the mean start finds the best cost of an episode
+    )
 
     def __init__(self, parameters: dict[str, float], parameters_change: str, render_mode: str | None) -> None:
         if parameters_change not in ("reset", "never"):
@@ -62,7 +70,10 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         self.render_mode = render_mode
         self.parameters = parameters
         self.observation_space = gym.spaces.Box(
-            -_LARGEST_OBSERVATION, _LARGEST_OBSERVATION, (len(self.state_names),), np.float64
+            -_LARGEST_OBSERVATION,
+            _LARGEST_OBSERVATION,
+            (len(self.state_names) + self.further_observations,),
+            np.float64,
         )
         low, high = np.array(self.action_limits, np.float32)
         self.action_space = gym.spaces.Box(low, high)
@@ -71,6 +82,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         self.last_action: np.ndarray | None = None
         self.last_observation: np.ndarray | None = None
         self.steps_taken = 0
+        self.signals: dict[str, float] = {}
         self._canvas: Canvas | None = None
         self._constraints = [
             (index, sign, limit)
@@ -83,7 +95,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
             for index, goal in enumerate(self.goal)
             if goal is not None
         ]
-        self._start_cost = self.task_cost(self.mean_start)
+        self._start_cost = self.typical_cost or self.task_cost(self.mean_start)
 
     @classmethod
     @abstractmethod
@@ -93,7 +105,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
     @classmethod
     @abstractmethod
     def declarations(cls) -> dict[str, Any]:
-        """What agents are told besides the equations, limits and goal, as keywords of `Problem.from_ode`."""
+        """What agents are told besides the class attributes, or in their place, as keywords of `Problem.from_ode`."""
 
     @abstractmethod
     def draw(self, canvas: Canvas) -> None:
@@ -105,12 +117,21 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         return _build_problem(type(self), self._parameters_change)
 
     @property
+    def time(self) -> float:
+        """Seconds since the last reset."""
+        return self.steps_taken * self.dt
+
+    @classmethod
+    def state_in(cls, observation: np.ndarray) -> np.ndarray:
+        return observation[: len(cls.state_names)]
+
+    @property
     def constraint_names(self) -> list[str]:
         """What each entry of `info["constraint_values"]` stands for, such as "x <= 3"."""
         return [
             f"{self.state_names[index]} {'<=' if sign > 0 else '>='} {limit:.4g}"
             for index, sign, limit in self._constraints
-        ]
+        ] + list(self.further_limits)
 
     def task_cost(self, state: Scalars) -> Any:
         """One state's term of the episode cost, for floats or CasADi scalars."""
@@ -124,7 +145,9 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
     ) -> Scalars:
         """The true plant's state one step after `x` under action `u`, by RK4, with no noise or clipping."""
         substeps = substeps or self.substeps
-        f, p, indices = self.derivative, self.parameters, range(len(self.state_names))
+        f, p, indices = self.derivative, self.parameters | self.signals, range(len(self.state_names))
+        if not self.substeps:
+            return f(x, u, p, maths)
         h = self.dt / substeps
         half, sixth = h / 2, h / 6
         # At these sizes, lists of floats are several times faster than arrays.
@@ -147,9 +170,9 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         if "state" in options:
             start = _finite_vector("the start state", options["state"], len(self.state_names)).tolist()
         else:
-            start = [mean + self._start_offset() for mean in self.mean_start]
+            start = self._draw_start()
         self.last_action, self.steps_taken = None, 0
-        self._begin_episode()
+        self._begin_episode(start)
         observation, info = self._arrive_at(start)
         return observation, info | {"cost": 0.0, "task_cost": 0.0}
 
@@ -161,6 +184,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         self.last_action = _finite_vector("the action", action, len(low))
         self.steps_taken += 1
         clipped = list(map(min, map(max, self.last_action.tolist(), low), high))
+        self.signals = self._draw_signals()
         observation, info = self._arrive_at(self.true_step(self.state.tolist(), self._disturb(clipped)))
         # Always positive: under a negative reward it would pay to end the episode by crashing.
         reward = 1.0 / (1.0 + info["task_cost"] / self._start_cost)
@@ -190,8 +214,25 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         # A window cannot be copied; the copy opens its own when it next renders.
         return self.__dict__ | {"_canvas": None}
 
-    def _begin_episode(self) -> None:
-        """Draw whatever noise lasts for an episode."""
+    def _draw_start(self) -> list[float]:
+        return [mean + self._start_offset() for mean in self.mean_start]
+
+    def _begin_episode(self, start: Scalars) -> None:
+        """Draw whatever lasts for an episode."""
+
+    def _draw_signals(self) -> dict[str, float]:
+        return {}
+
+    def _surroundings(self) -> list[float]:
+        return []
+
+    def _further_limits(self, state: Scalars) -> list[float]:
+        """Each is broken if it is positive."""
+        return []
+
+    def _remarks(self, state: Scalars) -> dict[str, Any]:
+        """Further entries of `info`."""
+        return {}
 
     def _disturb(self, action: list[float]) -> list[float]:
         """The input that reaches the plant, in action units."""
@@ -208,10 +249,18 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
                 return offset
 
     def _arrive_at(self, state: Scalars) -> tuple[np.ndarray, dict[str, Any]]:
+        if self.angles:
+            state = [
+                math.remainder(value, math.tau) if i in self.angles else value
+                for i, value in enumerate(state)
+            ]
         self.state = np.array(state)
         observation, measurement = self._sense()
+        if self.further_observations:
+            observation = np.concatenate([observation, self._surroundings()])
         self.last_observation = observation.copy()
         constraint_values = [sign * (state[index] - limit) for index, sign, limit in self._constraints]
+        constraint_values += self._further_limits(state)
         violated = not max(constraint_values) <= 0.0  # this way round, NaN is a violation too
         if self.render_mode == "human":
             self.render()
@@ -222,6 +271,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
             "task_cost": self.task_cost(state),
             "state": self.state.copy(),
             "measurement": measurement,
+            **self._remarks(state),
         }
 
 
@@ -259,14 +309,18 @@ def _build_problem(env_class: type[ConstrainedEnv], parameters_change: Any) -> P
 
     from safe_rl_gym import Problem
 
-    return Problem.from_ode(
+    keywords: dict[str, Any] = {
+        "state_limits": env_class.state_limits,
+        "action_limits": env_class.action_limits,
+        "goal": list(env_class.goal),
+        "state_weights": list(env_class.state_weights),
+        "state_names": list(env_class.state_names),
+        "angles": env_class.angles,
+        "state_from_observation": env_class.state_in if env_class.further_observations else None,
+        "parameters_change": parameters_change,
+    }
+    return (Problem.from_ode if env_class.substeps else Problem.from_step)(
         lambda x, u, p: list(env_class.derivative(x, u, p, casadi)),
         dt=env_class.dt,
-        state_limits=env_class.state_limits,
-        action_limits=env_class.action_limits,
-        goal=list(env_class.goal),
-        state_weights=list(env_class.state_weights),
-        state_names=list(env_class.state_names),
-        parameters_change=parameters_change,
-        **env_class.declarations(),
+        **keywords | env_class.declarations(),
     )

@@ -62,11 +62,27 @@ class Canvas:
             pygame.draw.polygon(self._surface, _FORBIDDEN, [self._pixel(p) for p in (pivot, edge, level)])
             pygame.draw.line(self._surface, _LIMIT, self._pixel(pivot), self._pixel(edge), width=5)
 
-    def ruler(self, y: float) -> None:
-        """Label every whole metre of x, at height `y`."""
+    def forbid_disc(self, centre: Point, radius: float) -> None:
+        pygame.draw.circle(self._surface, _FORBIDDEN, self._pixel(centre), radius * self._scale)
+        pygame.draw.circle(self._surface, _LIMIT, self._pixel(centre), radius * self._scale, width=4)
+
+    def path(self, points: list[Point]) -> None:
+        """Draw the way that the goal takes."""
+        pygame.draw.lines(self._surface, _GOAL, False, [self._pixel(point) for point in points], width=3)
+
+    def marker(self, point: Point, heading: float) -> None:
+        """Draw a robot that has no size, pointing `heading` radians anticlockwise from the x axis."""
+        corners = [
+            pygame.Vector2(*each).rotate_rad(-heading) for each in [(20, 0), (-12, 12), (-6, 0), (-12, -12)]
+        ]
+        pygame.draw.polygon(self._surface, _POLE, [corner + self._pixel(point) for corner in corners])
+
+    def ruler(self, y: float, every: int = 1) -> None:
+        """Label x every so many metres, at height `y`."""
         pygame.font.init()
         font = pygame.font.Font(None, 36)
-        for x in range(math.floor(self._centre[0] - self._width), math.ceil(self._centre[0] + self._width)):
+        first = math.floor((self._centre[0] - self._width) / every) * every
+        for x in range(first, math.ceil(self._centre[0] + self._width), every):
             label = font.render(f"{x} m", True, _BODY)
             self._surface.blit(label, label.get_rect(center=self._pixel((x, y))))
 

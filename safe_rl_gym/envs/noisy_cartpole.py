@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from safe_rl_gym.envs.base import Scalars
 from safe_rl_gym.envs.cartpole import MAX_FORCE, ConstrainedCartPole
 
 SENSOR_BOUNDS = (0.005, 0.02, 0.005, 0.02)  # m, m/s, rad, rad/s
@@ -52,7 +53,7 @@ class NoisyCartPole(ConstrainedCartPole):
     def _declared_noise(cls) -> dict[str, Any]:
         return {"sensor_noise": list(SENSOR_BOUNDS), "disturbance": [DISTURBANCE_BOUND]}
 
-    def _begin_episode(self) -> None:
+    def _begin_episode(self, start: Scalars) -> None:
         self._sensor_noise = BoundedNoise(self.noise, SENSOR_BOUNDS, self.np_random)
         self._disturbance = BoundedNoise(self.noise, (DISTURBANCE_BOUND,), self.np_random)
 

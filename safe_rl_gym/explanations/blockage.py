@@ -21,9 +21,10 @@ from safe_rl_gym.explanations.doubts import (
     remedy,
 )
 from safe_rl_gym.explanations.wording import limit_name, listed, numbers
-from safe_rl_gym.guard import CERTIFIED, Plans
+from safe_rl_gym.guard import CERTIFIED, Plans, scratch
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.bounds import Bounds
+from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.settings import Settings
 
 _TRIES = 3  # a search learns from its refusals
@@ -40,6 +41,7 @@ class Blockage:
     box: Array
     step: Decision
     wanted: Array | None  # None if the planner proposed nothing
+    moment: Moment
 
     @property
     def state(self) -> Array:
@@ -48,7 +50,10 @@ class Blockage:
     def explain(self) -> str:
         plant, deadline = self.safeguards.bounds.plant, self.settings.deadline
         status = self.step.status
-        if status is Status.UNCERTIFIED and not self.safeguards.certifies(self.state[None], self.box)[0]:
+        if (
+            status is Status.UNCERTIFIED
+            and not self.safeguards.certifies(self.state[None], self.box, self.moment)[0]
+        ):
             return self._on_start()
         if deadline is not None and (
             self.wanted is None or (status is not Status.CERTIFIED and self._correction() < math.inf)
@@ -79,6 +84,9 @@ class Blockage:
         for upper, excess in [(True, above), (False, plant.low[: plant.n] - self.state)]:
             if excess.max() > 0:
                 return f"{finding}, beyond {limit_name(plant, int(excess.argmax()), upper)}. Start inside the limits"
+        context, step = self.moment
+        for row in plant.declared.broken_fences(self.state, None, context, step * plant.declared.dt):
+            return f"{finding}, as it breaks {limit_name(plant, len(above) + row, True)}. Start inside the limits"
         resting = replace(self, wanted=plant.anchor[plant.n :].copy())
         cause = resting._on_obstacles(2 * math.sqrt(plant.m), "every way back")
         return f"{finding}, so start nearer to rest. From there, {cause}"
@@ -89,6 +97,8 @@ class Blockage:
         limits = [
             limit_name(plant, *limit) for limit in self._limits() if self._correction(wider=limit) <= enough
         ]
+        if plant.declared.n_fences and self._correction(fenced=False) <= enough:
+            limits.append(self._nearest_fence())
         blocked = f"{what} is blocked" + f" by {listed(limits, 'or')}" * bool(limits)
         usual = replace(self.settings, fixed_horizon=False, geometry="zonotope")
         if usual != self.settings and replace(self, settings=usual)._correction() <= enough:
@@ -111,20 +121,38 @@ class Blockage:
             "or raise safety_horizon"
         )
 
+    def _nearest_fence(self) -> str:
+        """The one that the search came nearest to, on the plan that it simulated last."""
+        self._correction()
+        count, simulation = self.safeguards.bounds.plant.declared.n_fences, scratch()["search"]["simulation"]
+        near = simulation["near"][0, : (simulation["ticks"][0] + 1) * count]
+        return f"row {near.argmax() % count} of `constraints`"
+
     def _limits(self) -> Iterator[tuple[int, bool]]:
         plant = self.safeguards.bounds.plant
         for upper, ends in [(True, np.r_[plant.high, plant.declared.constraint_bounds]), (False, plant.low)]:
             yield from ((limit, upper) for limit in np.flatnonzero(np.isfinite(ends)).tolist())
 
-    def _correction(self, without: Sequence[Doubt] = (), wider: tuple[int, bool] | None = None) -> float:
+    def _correction(
+        self, without: Sequence[Doubt] = (), wider: tuple[int, bool] | None = None, fenced: bool = True
+    ) -> float:
         """How far the nearest certified action is from the wanted one, in half-ranges. Infinite if there is none."""
         assert self.wanted is not None
         bounds, backups = self.safeguards.bounds, self.safeguards.backups
         if noise := [doubt for doubt in without if doubt.kind != RANGE]:
             rng = np.random.default_rng(0)
-            bounds = Bounds(plant_without(bounds, noise), bounds.tick, bounds.parked, rng, bounds.error_share)
+            bounds = Bounds(
+                plant_without(bounds, noise),
+                bounds.tick,
+                bounds.parked,
+                rng,
+                bounds.error_share,
+                bounds.roaming,
+            )
             backups = tuple(_with_margins_for(bounds, backup) for backup in backups)
-        relaxed = replace(self.safeguards, bounds=bounds, backups=backups)  # with records of its own
+        relaxed = replace(
+            self.safeguards, bounds=bounds, backups=backups, fenced=fenced
+        )  # with records of its own
         plant, models = bounds.plant, relaxed.models
         if wider is not None:
             limit, upper = wider
@@ -135,7 +163,9 @@ class Blockage:
         box, least = box_without(self.box, without), math.inf
         wanted = np.clip(self.wanted, plant.low[plant.n :], plant.high[plant.n :])
         for _ in range(_TRIES):
-            status, _, result = guard.decide(plans, box, self.state, wanted, np.eye(plant.m))
+            status, _, result = guard.decide(
+                plans, box, self.state, wanted, np.eye(plant.m), moment=self.moment
+            )
             if status == CERTIFIED:
                 least = min(
                     least, float(np.linalg.norm((result[: plant.m] - wanted) / plant.scale[plant.n :]))
@@ -149,4 +179,5 @@ def _with_margins_for(bounds: Bounds, backup: Backup) -> Backup:
         return backup
     scale, n = bounds.plant.scale, bounds.plant.n
     gain = backup.gain * scale[:n] / scale[n:, None]
-    return Linearised(bounds, backup.anchor).backup(backup.kind, backup.family, gain, backup.horizon)
+    anew = Linearised(bounds, backup.anchor).backup(backup.kind, backup.family, gain, backup.horizon)
+    return replace(anew, saturates=backup.saturates)

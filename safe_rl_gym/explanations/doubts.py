@@ -13,7 +13,7 @@ import numpy as np
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
 from safe_rl_gym.explanations.wording import coefficient_name, listed
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.plant import Plant
 
 RANGE = "range"
@@ -45,6 +45,10 @@ def find_doubts(bounds: Bounds, box: Array) -> list[Doubt]:
             declared.disturbance / plant.scale[n:],
             [f"the disturbance (the noise on action {j})" for j in range(plant.m)],
         ),
+        "signals": (
+            np.diff(declared.world.signal_ranges, axis=0)[0] > 0,
+            [f"the signal {name!r}" for name in declared.world.signal_names],
+        ),
         "model_error": (
             bounds.model_error / plant.reach,
             [f"the {default}model_error of {name}" for name in declared.state_names],
@@ -53,7 +57,7 @@ def find_doubts(bounds: Bounds, box: Array) -> list[Doubt]:
     return [
         Doubt(kind, i, names[i])
         for kind, (sizes, names) in kinds.items()
-        for i in np.argsort(-sizes, kind="stable").tolist()
+        for i in np.argsort(-1.0 * sizes, kind="stable").tolist()
         if sizes[i] > 0
     ]
 
@@ -83,7 +87,8 @@ def remedy(doubts: Sequence[Doubt]) -> str:
     ranges = (
         "narrow that range" if sum(doubt.kind == RANGE for doubt in doubts) == 1 else "narrow those ranges"
     )
-    return listed([ranges if kind == RANGE else f"lower {kind}" for kind in kinds]).capitalize()
+    special = {RANGE: ranges, "signals": "narrow its range in `signals`"}
+    return listed([special.get(kind, f"lower {kind}") for kind in kinds]).capitalize()
 
 
 def box_without(box: Array, doubts: Sequence[Doubt]) -> Array:
@@ -97,7 +102,11 @@ def plant_without(bounds: Bounds, doubts: Sequence[Doubt]) -> Plant:
     """It shares the compiled equations with the real one."""
     box = box_without(bounds.plant.declared_box, doubts)
     plant, changes = bounds.plant.with_ranges(box[[LOW, HIGH]]), dict[str, Any]()
-    for kind in {doubt.kind for doubt in doubts} - {RANGE}:
+    if calmed := _entries(doubts, "signals"):
+        ranges = plant.declared.world.signal_ranges.copy()
+        ranges[:, calmed] = plant.expected[calmed]
+        changes["world"] = replace(plant.declared.world, signal_ranges=ranges)
+    for kind in {doubt.kind for doubt in doubts} - {RANGE, "signals"}:
         changes[kind] = (
             bounds.model_error if kind == "model_error" else getattr(plant.declared, kind)
         ).copy()

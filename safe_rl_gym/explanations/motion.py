@@ -6,6 +6,7 @@ import numpy as np
 
 from safe_rl_gym.decision import Decision, Status
 from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.context import NOWHERE, Moment
 from safe_rl_gym.plant.plant import Plant
 
 # Shorter stretches and smaller shares would warn sooner, and also in runs that are only careful.
@@ -27,22 +28,24 @@ class Motion:
 
     plant: Plant
     stride: int
-    goal: Array | None  # a filter has none
+    goal: Array | None  # None for a filter, and for a goal that moves
     origin: Array  # where the episode began
     first: Decision  # of the stretch
     last: Decision
     wanted: Array | None = None  # on the last step
+    first_moment: Moment = NOWHERE
+    moment: Moment = NOWHERE
     steps: int = 0
     certified: int = 0
     passed: int = 0  # certified as wanted
     moved: bool = False  # under a certified plan, in this episode
 
-    def count(self, decision: Decision, wanted: Array | None) -> bool:
+    def count(self, decision: Decision, wanted: Array | None, moment: Moment) -> bool:
         """Returns whether the stretch is ready to be judged."""
         if not self.steps:
-            self.first = decision
+            self.first, self.first_moment = decision, moment
         self.steps += 1
-        self.last, self.wanted = decision, wanted
+        self.last, self.wanted, self.moment = decision, wanted, moment
         if decision.status is Status.CERTIFIED:
             self.certified += 1
             self.passed += not decision.intervened

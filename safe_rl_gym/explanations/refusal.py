@@ -79,8 +79,7 @@ def _on_undefined(plant: Plant) -> str | None:
 def _on_parking(home: Linearised) -> str | None:
     """What stands in the way of the law that would stop the most states."""
     found = [(stop, parking) for stop in stops(home) for parking in find_parked(home.plant, stop)]
-    stop, parking = max(found, key=lambda each: each[1][1].sum())
-    return why_not_parked(home.plant, stop, *parking)
+    return why_not_parked(home.plant, *max(found, key=lambda each: each[1].parked.sum()))
 
 
 def _unsteered(home: Linearised) -> np.ndarray:

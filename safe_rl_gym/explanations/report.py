@@ -10,7 +10,7 @@ from safe_rl_gym.derivation import Safeguards
 from safe_rl_gym.explanations.wording import coefficient_name, numbers, state_names
 from safe_rl_gym.guard import Plans, scratch
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.model import DEFAULT_MODEL_ERROR, Bounds
+from safe_rl_gym.plant.bounds import DEFAULT_MODEL_ERROR, Bounds
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.settings import Settings
 
@@ -100,7 +100,9 @@ def _backups(safeguards: Safeguards) -> list[str]:
         if len(members) > 1:
             lines.append(f"  with gains for {len(members) - 1} more equilibria")
         if first.parking:
-            lines.append(f"  parked, or left where they stop: {state_names(plant, first.parking.parked)}")
+            lines.append(
+                f"  parked, or left where they stop: {state_names(plant, first.parked & ~safeguards.bounds.roaming)}"
+            )
     kinds = {backup.kind for backup in backups}
     for keyword, kind in [("backup", Kind.OWN), ("backup_gain", Kind.REGULATOR)]:
         if getattr(plant.declared, keyword) is not None and kind not in kinds:

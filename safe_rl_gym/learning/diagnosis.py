@@ -8,7 +8,7 @@ from safe_rl_gym.certificate.plants import HIGH, LOW
 from safe_rl_gym.learning.parameter_set import ParameterSet
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.plant import Plant
 
 _PULL = 0.3  # towards the middle of the ranges, which settles what the evidence leaves open
@@ -35,18 +35,20 @@ def advise(bounds: Bounds, watch: Watch, explanations: Sequence[ParameterSet | N
 
 @np.errstate(all="ignore")  # far outside their ranges, the parameters may overflow the equations
 def fit_freely(bounds: Bounds, evidence: Array) -> tuple[Array, Array]:
-    """The parameters that fit rows [state, action, next state] best, free of their ranges, and each state's miss."""
+    """The parameters that fit a watch's evidence best, free of their ranges, and each state's miss."""
     from scipy.optimize import least_squares  # slow to import, and needed only by a wrong plant
 
     plant, declared = bounds.plant, bounds.plant.declared
-    z, following = np.hsplit(evidence, [plant.n + plant.m])
+    z, following, drives, _ = np.hsplit(evidence, np.cumsum([plant.n + plant.m, plant.n, plant.drives]))
+    signals = np.tile(declared.world.signal_ranges.mean(axis=0), (len(z), 1))
     middle, half = declared.nominal_parameters, (declared.parameter_high - declared.parameter_low) / 2
     tolerance = _tolerance(bounds)
 
     def residuals(position: Array) -> Array:
         """A position is in half-ranges from the middle."""
         coefficients = plant.coefficients.of_parameters(middle + half * position).full().ravel()
-        return ((plant.step.step_many(z, coefficients, 2) - following) / tolerance).ravel()
+        others = np.hstack([np.tile(coefficients, (len(z), 1)), signals, drives])
+        return ((plant.step.step_many(z, others, 2) - following) / tolerance).ravel()
 
     position = np.zeros(len(half))
     if len(half) and np.isfinite(residuals(position)).all():
@@ -101,5 +103,13 @@ def _on_ranges(bounds: Bounds, evidence: Array) -> str:
             f"{'that alone does not explain' if advice else 'no parameter range explains'} "
             f"{declared.state_names[j]}, which stays off by {left[j]:.2g} a step, so check its "
             "sensor and a simulator's integrator, give a range to a constant in the equations, or raise its model_error"
+        )
+    if declared.world.n_signals:
+        advice.append(
+            f"or a signal has left its range: check {', '.join(map(repr, declared.world.signal_names))}"
+        )
+    if bounds.plant.drives:
+        advice.append(
+            "or the context or the time was not the true one: update it, and call reset() with each episode"
         )
     return "; ".join(advice)

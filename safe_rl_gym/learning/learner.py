@@ -9,12 +9,14 @@ import numpy as np
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW, NO_SLAB, OUTER_HIGH, OUTER_LOW, SLAB_RADIUS
 from safe_rl_gym.errors import ModelMismatchWarning
 from safe_rl_gym.learning.diagnosis import advise, fit_freely
-from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL
+from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL, find_drives
 from safe_rl_gym.learning.parameter_set import ParameterSet
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.bounds import Bounds
+from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.settings import Settings
+from safe_rl_gym.situation import Situation
 
 _NOISY_READING = 5.0  # standard deviations allowed to a logged next state that carries measurement noise
 _WIDENING_FADE, _MOST_WIDENING = 0.93, 0.15  # of `reach`
@@ -25,6 +27,7 @@ _REFIT_WIDTH = 0.25  # of the declared ranges: how far around its best fit a wro
 class Track:
     """What belongs to one environment."""
 
+    situation: Situation
     watch: Watch
     watched: ParameterSet  # narrowed by every observed state, for the watch
     measured: ParameterSet | None  # by the reading that the problem names, or around a plant that is outside
@@ -45,15 +48,19 @@ class Learner:
         self.plant, self._bounds, self._models, self._settings = bounds.plant, bounds, models, settings
         self._declared, self._no_slack = bounds.plant.declared_box.copy(), np.zeros(bounds.plant.n)
         self._one_plant = bounds.plant.declared.one_plant
-        self.tracks = [self._new_track()]
+        self.tracks = [self._new_track(Situation(self.plant.declared.world.context))]
         # Native code loads at its first call, which must not be one of the plant's steps.
-        idle = np.concatenate([self.plant.anchor, self.plant.anchor[: self.plant.n], self._no_slack])
+        drives = self._drives(self.tracks[0].situation.moment)
+        idle = np.concatenate([self.plant.anchor, self.plant.anchor[: self.plant.n], drives, self._no_slack])
         self.tracks[0].watched.take_in(models, idle, settings.beta, keep=False)
         self.samples = 0  # the steps that were learned from
 
     def track(self, environment: int) -> Track:
         while len(self.tracks) <= environment:
-            self.tracks.append(self._new_track())
+            first = self.tracks[0].situation
+            situation = Situation(first.context, given=first.given, told=set(first.told))
+            situation.lose_track()
+            self.tracks.append(self._new_track(situation))
         return self.tracks[environment]
 
     def belief(self, track: Track) -> Array:
@@ -101,6 +108,7 @@ class Learner:
         `logged` steps are learned together, whether or not they follow each other, and carry measurement noise.
         """
         watch, was_withdrawn, beta = track.watch, track.watch.withdrawn, self._settings.beta
+        moment = track.situation.pass_step()
         if not (self._one_plant or logged or self.continues(track, z[: len(following)])):
             self.end_episode(track)
         if not track.steps and self._one_plant and not self.tracks[0].watch.withdrawn:
@@ -113,8 +121,11 @@ class Learner:
         # The equations need not hold on a step that ran into a limit. But if that step was promised to be
         # safe, it is the very one that the watch must see.
         slack = _NOISY_READING * self.plant.declared.measurement_noise if logged else self._no_slack
-        row = np.concatenate((z, following, slack))
+        drives = self._drives(moment)
+        row = np.concatenate((z, following, drives, slack))
         found = track.watched.take_in(self._models, row, beta, promised, learn or track.measured is not None)
+        if found & MISS and self._breaks_fence(following, moment):  # it may have hit something
+            found |= TOUCHING
         if found & TOUCHING and not promised and found & (MISS | UNUSUAL):
             return
         if self._settings.watch and (promised or not found & UNUSUAL):
@@ -123,7 +134,7 @@ class Learner:
             self._recover(track, relearning=learn)
         if learn and not found & UNUSUAL and (watch.withdrawn or not found & MISS):
             self.samples += 1
-            self._learn(track, z, target, found)
+            self._learn(track, np.concatenate((z, target, drives)) if track.measured else row, found)
         if watch.withdrawn and not was_withdrawn:
             track.former = track.learned
             self.refit(track)
@@ -150,7 +161,7 @@ class Learner:
     def _keep_score(self, track: Track, row: Array, found: int, promised: bool) -> None:
         watch, n = track.watch, self.plant.n
         if not found & MISS:
-            watch.count_fit(self.plant, row[: -2 * n])
+            watch.count_fit(self.plant, row[: n + self.plant.m])
         elif watch.count_miss(row[:-n]):
             changed = self._explain(watch.evidence[-3:])
             track.watched = changed or self._start(self._no_slack)
@@ -171,9 +182,9 @@ class Learner:
         if track.measured is None:  # the watch must test the box that the certificate relies on
             box[: ESTIMATE + 1] = np.clip(box[: ESTIMATE + 1], former[LOW], former[HIGH])
 
-    def _learn(self, track: Track, z: Array, target: Array, found: int) -> None:
+    def _learn(self, track: Track, step: Array, found: int) -> None:
         if track.measured is not None:
-            row = np.concatenate((z, target, track.widening))
+            row = np.concatenate((step, track.widening))
             found = track.measured.take_in(self._models, row, self._settings.beta, insist=True)
             if track.watch.withdrawn:
                 self._follow_wrong_plant(track, found)
@@ -211,7 +222,7 @@ class Learner:
         )
         box = np.array([best - width, best + width, best])
         if np.isfinite(box).all():
-            track.measured = ParameterSet.start(box, plant.m, plant.declared.measurement_noise)
+            track.measured = ParameterSet.start(box, plant.m, plant.declared.measurement_noise, plant.drives)
             self.adopt(track)
 
     def _explain(self, rows: Array) -> ParameterSet | None:
@@ -222,12 +233,25 @@ class Learner:
                 return None
         return plants
 
-    def _new_track(self) -> Track:
+    def _drives(self, moment: Moment) -> Array:
+        drives = np.empty(2 * self.plant.drives)
+        if self.plant.drives:
+            find_drives(self._models, moment.context.values, moment.step, drives)
+        return drives
+
+    def _breaks_fence(self, following: Array, moment: Moment) -> bool:
+        declared = self.plant.declared
+        time = (moment.step + 1) * declared.dt
+        return (
+            declared.n_fences > 0 and len(declared.broken_fences(following, None, moment.context, time)) > 0
+        )
+
+    def _new_track(self, situation: Situation) -> Track:
         watched, measured = self._start(self._no_slack), self._start_measured()
-        return Track(Watch.start(self.plant), watched, measured, self._declared, self._no_slack)
+        return Track(situation, Watch.start(self.plant), watched, measured, self._declared, self._no_slack)
 
     def _start(self, noise: Array) -> ParameterSet:
-        return ParameterSet.start(self._declared, self.plant.m, noise)
+        return ParameterSet.start(self._declared, self.plant.m, noise, self.plant.drives)
 
     def _start_measured(self) -> ParameterSet | None:
         declared = self.plant.declared

@@ -19,12 +19,13 @@ from safe_rl_gym.certificate.plants import (
 )
 from safe_rl_gym.certificate.prediction import Prediction, predict
 from safe_rl_gym.learning.fitting import WORTH_SPLITTING, Fitting, refit
-from safe_rl_gym.learning.regression import cut, half_width, leverage, linearise, middle
+from safe_rl_gym.learning.regression import cut, half_width, leverage, linearise, middle, read_drives
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import at, larger, largest, spread
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.numerics.vector_code import LANES
-from safe_rl_gym.plant.model import Model, excess_of_reading
+from safe_rl_gym.plant.model import Model, excess_of_reading, whole_turns
+from safe_rl_gym.plant.scene import bound_drives, enter
 from safe_rl_gym.plant.sizes import MAX_STATES
 
 # The counts: of rows in the log, that ever entered it, and that had at the last full fit.
@@ -49,8 +50,9 @@ def take_in(
     models: Model, scratches: Narrowing, box: Array, covariance: Array, log: Array, counts: Indices, row: Array,
     noise: Array, beta: float, insist: bool, keep: bool,
 ) -> int:  # fmt: skip
-    """Test a row [state, action, next state, a further bound on its error], and narrow the box if asked to `keep` it.
+    """Test a row, and narrow the box if asked to `keep` it. The row's next angles are unwrapped in place.
 
+    A row is [state, action, next state, the drives' centres, their radii, a further bound on the next state's error].
     `noise` (n,) is the next state's Gaussian noise. A miss changes nothing. Nor does an UNUSUAL step, on which
     the equations need not hold, unless the caller `insist`s.
     """
@@ -84,6 +86,16 @@ def take_in(
             found |= NARROWED * (box[part, i] != narrowed[part, i])
             box[part, i] = narrowed[part, i]
     return found
+
+
+@entry
+def find_drives(models: Model, context: Array, step: int, result: Array) -> None:
+    """Their centres and radii over one step, for a row."""
+    scene = models[0].scene
+    enter(scene, context, step)
+    bound_drives(scene, 0, 1)
+    for j in range(len(result)):
+        result[j] = scene.drive_box[j, 0]
 
 
 @native
@@ -170,10 +182,13 @@ def _place(model: Model, row: Array) -> int:
 def _could_follow(model: Model, box: Array, row: Array, noise: Array, work: Narrowing) -> bool:
     """Whether the next state is within the enclosure of some part of the box."""
     n, m, outside = model.n, model.m, spread(-1)
+    for lane in range(LANES):
+        read_drives(model, row, work.prediction.flow, lane)
     predict(model, box, row, row[n:], work.prediction)
     for i in range(n):
+        row[n + m + i] += whole_turns(model, i, work.prediction.flow.following.value[i, 0] - row[n + m + i])
         distance = abs(row[n + m + i] - at(work.prediction.flow.following.value, i))
-        allowed = at(work.prediction.radius, i) + model.reading[i] + row[2 * n + m + i] + _WILD * noise[i]
+        allowed = at(work.prediction.radius, i) + model.reading[i] + row[len(row) - n + i] + _WILD * noise[i]
         outside = larger(outside, distance - allowed)
         work.miss[i] = largest(distance)
     inside = False

@@ -24,16 +24,16 @@ class ParameterSet:
 
     box: Array  # (7 + k, k) in the rows that `certificate.plants` names
     covariance: Array  # (k, k) of the estimate, which tells what is worth logging
-    log: Array  # rows [state, action, next state, a further bound on its error]
+    log: Array  # of rows as `take_in` takes them
     counts: Indices
     noise: Array  # (n,) the standard deviations of the next states that it is given
 
     @classmethod
-    def start(cls, box: Array, m: int, noise: Array) -> "ParameterSet":
+    def start(cls, box: Array, m: int, noise: Array, drives: int = 0) -> "ParameterSet":
         """From lows, highs and estimates."""
         rows = MAX_LOG if noise.any() else _ROWS + _ROWS_PER_COEFFICIENT * box.shape[1]
         covariance = np.diag((box[1] - box[0]) ** 2 / 4)
-        log = np.zeros((rows + 1, 3 * len(noise) + m))
+        log = np.zeros((rows + 1, 3 * len(noise) + m + 2 * drives))
         slabs = np.zeros((2 + box.shape[1], box.shape[1]))
         slabs[1] = NO_SLAB
         return cls(

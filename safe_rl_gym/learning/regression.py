@@ -64,8 +64,16 @@ def half_width(box: Array, i: int) -> float:
 
 
 @native
+def read_drives(model: Model, row: Array, flow: Flow, lane: int) -> None:
+    first, count = 2 * model.n + model.m, model.scene.drives
+    for j in range(count):
+        flow.centre[model.scene.width + j, lane] = row[first + j]
+        flow.radius[model.scene.width + j, lane] = row[first + count + j]
+
+
+@native
 def linearise(model: Model, log: Array, work: Regression) -> None:
-    """Enclose these rows [state, action, next state, a further bound on its error] on the box, one in each lane."""
+    """Enclose these rows on the box, one in each lane. See `take_in` for a row."""
     n, m, k, flow, count = model.n, model.m, model.k, work.flow, len(log)
     allow_for_noise(model, flow)
     work.entries, work.curvature = count * n, 0.0
@@ -76,13 +84,15 @@ def linearise(model: Model, log: Array, work: Regression) -> None:
         for lane in range(LANES):
             for j in range(n + m):
                 flow.centre[j, lane] = log[min(batch + lane, count - 1), j]
-        enclose_step(model.step, flow, n + m + k, False)
+            read_drives(model, log[min(batch + lane, count - 1)], flow, lane)
+        enclose_step(model.step, flow, model.scene.width, False)
         for lane in range(min(LANES, count - batch)):
             for i in range(n):
                 row, index = log[batch + lane], (batch + lane) * n + i
-                bound = flow.following.remainder[i, lane] + model.reading[i] + row[2 * n + m + i]
-                for j in range(n + m):
-                    bound += abs(flow.following.slopes[i, j, lane]) * flow.radius[j, lane]
+                bound = flow.following.remainder[i, lane] + model.reading[i] + row[len(row) - n + i]
+                for j in range(model.scene.width):
+                    if not n + m <= j < n + m + k:
+                        bound += abs(flow.following.slopes[i, j, lane]) * flow.radius[j, lane]
                 residual = row[n + m + i] - flow.following.value[i, lane]
                 defined = abs(residual) + bound < math.inf
                 for j in range(k):

@@ -26,7 +26,7 @@ class Watch:
     A miss is proved by an enclosure, so a plant that is as declared has none.
     """
 
-    evidence: Array  # the last misses, as rows [state, action, next state]
+    evidence: Array  # the last misses, as rows [state, action, next state, drives]
     calm_box: Array  # (2, n + m) holds the states and actions since then
     score: float = 0.0
     trouble: float = 0.0
@@ -38,7 +38,9 @@ class Watch:
 
     @classmethod
     def start(cls, plant: Plant) -> "Watch":
-        return cls(np.zeros((0, 2 * plant.n + plant.m)), np.array([plant.anchor, plant.anchor]))
+        return cls(
+            np.zeros((0, 2 * plant.n + plant.m + 2 * plant.drives)), np.array([plant.anchor, plant.anchor])
+        )
 
     @property
     def withdrawn(self) -> bool:

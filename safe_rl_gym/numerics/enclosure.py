@@ -8,6 +8,7 @@ The rules build a new graph of the centre and the radius. Where a function may b
 result is NaN or infinite. Floating-point rounding is not bounded.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import casadi as ca
@@ -23,11 +24,17 @@ _CELLS = 9
 
 
 def enclose(
-    inputs: Symbolic, outputs: Symbolic, centre: Symbolic, radius: Symbolic, sums: Array | None = None
+    inputs: Symbolic,
+    outputs: Symbolic,
+    centre: Symbolic,
+    radius: Symbolic,
+    sums: Array | None = None,
+    vague: int = 0,
 ) -> tuple[Symbolic, ...]:
     """The columns of values and remainders, and the sparse matrix of slopes, of `outputs` as a graph of `inputs`.
 
     Each row of `sums` weighs the inputs, and has a further entry of `radius`: how far that sum strays at most.
+    The last `vague` inputs get no slopes, so each use of one may take another value of its range.
     """
     count = inputs.numel()
     sums = np.zeros((0, count)) if sums is None else sums
@@ -35,9 +42,11 @@ def enclose(
         Form(centre[i], ca.SX(ca.Sparsity.unit(count + len(sums), i), 1), ca.SX(0), radius)
         for i in range(count)
     ]
+    for i in range(count - vague, count):
+        forms[i] = Form(centre[i], ca.SX(count + len(sums), 1), radius[i], radius)
     outputs, pieces = ca.densify(outputs), {}
     kinked = sum(node.op() in _KINKS for node in nodes(outputs)) > 1
-    for index in range(count if kinked else 0):
+    for index in range(count - vague if kinked else 0):
         for term in terms_of(outputs, inputs[index]):
             if sum(node.op() in _KINKS for node in nodes(term)) > 1:
                 pieces[term.element_hash()] = ca.SX.sym("piece")
@@ -68,20 +77,22 @@ def _apply_rules(inputs: Symbolic, outputs: Symbolic, forms: list[Form], sums: A
             work[target[0]] = forms[sources[1]]
         elif operation == ca.OP_OUTPUT:
             results[target[1]] = work[sources[0]]
-        elif operation in RULES:
-            work[target[0]] = _on_sums(RULES[operation](*(work[source] for source in sources)), sums)
         else:
-            name = next(name for name in dir(ca) if name.startswith("OP_") and getattr(ca, name) == operation)
-            used = (
-                "a call to another CasADi function, such as an interpolant"
-                if name == "OP_CALL"
-                else name[3:].lower()
-            )
-            raise ProblemError(
-                f"the equations use {used}, whose values on an interval cannot be bounded: write it with "
-                "NumPy's own functions, such as np.interp for a table"
-            )
+            work[target[0]] = _on_sums(rule_for(operation)(*(work[source] for source in sources)), sums)
     return [results[index] for index in range(outputs.numel())]
+
+
+def rule_for(operation: int) -> Callable[..., Form]:
+    if operation in RULES:
+        return RULES[operation]
+    name = next(name for name in dir(ca) if name.startswith("OP_") and getattr(ca, name) == operation)
+    used = (
+        "a call to another CasADi function, such as an interpolant" if name == "OP_CALL" else name[3:].lower()
+    )
+    raise ProblemError(
+        f"the equations use {used}, whose values on an interval cannot be bounded: write it with "
+        "NumPy's own functions, such as np.interp for a table"
+    )
 
 
 def _by_cells(symbol: Symbolic, term: Symbolic, a: Form) -> Form:

@@ -5,6 +5,7 @@ compilation serves every plant, and is cached.
 """
 
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, get_args, get_origin, get_type_hints
@@ -21,20 +22,24 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Division by zero gives infinity or NaN, which every check refuses. No allocation means no reference counts.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _CACHE_LINE = 64
+_NATIVE = re.compile(
+    r"import numba|numerics\.native|llvmlite|^(?:MAX_\w+|FAR) =", re.MULTILINE
+)  # or their constants
+_IMPORT = re.compile(r"^from (safe_rl_gym[\w.]*) import \(?\s*(\w+)", re.MULTILINE)
 
 
-def _digest() -> str:
-    """Numba would notice a change only in an entry's own file, and not in what it calls."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
-    native_sources = (
-        source
-        for source in sources
-        if b"import numba" in source or b"numerics.native" in source or b"llvmlite" in source
-    )
-    return hashlib.sha256(b"".join(native_sources)).hexdigest()[:16]
-
-
-_DIGEST = _digest()
+def _digest(module: str) -> str:
+    """Of the native files that a module builds on. Numba would notice a change only in an entry's own file."""
+    sources, waiting = dict[str, str](), [module]
+    while waiting:
+        name = waiting.pop()
+        path = Path(__file__).parents[2].joinpath(*name.split(".")).with_suffix(".py")
+        if name not in sources and path.is_file():
+            text = path.read_text(encoding="utf-8")
+            sources[name] = text if _NATIVE.search(text) else ""
+            for package, first in _IMPORT.findall(sources[name]):
+                waiting += [package, f"{package}.{first}"]
+    return hashlib.sha256("".join(map(sources.__getitem__, sorted(sources))).encode()).hexdigest()[:16]
 
 
 def native(function: Function) -> Function:
@@ -44,7 +49,7 @@ def native(function: Function) -> Function:
 
 def entry(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a function that Python calls. It takes each record as the array of one that `Record.new` gives."""
-    function.__qualname__ += f"_{_DIGEST}"  # the cache's file is named after this
+    function.__qualname__ += f"_{_digest(function.__module__)}"  # the cache's file is named after this
     try:
         return numba.njit(function, cache=True, **_OPTIONS)
     except RuntimeError:  # no folder can be written to

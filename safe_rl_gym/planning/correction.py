@@ -10,15 +10,19 @@ half-ranges of the action, then the room that the states miss, that the actions 
 import math
 from typing import Annotated
 
-from safe_rl_gym.backups.backup import GROWTH_TICKS, Law
+from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.plan import Options, Plan, as_sent, copy_plan
-from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.arrays import Array, Indices
+from safe_rl_gym.numerics.lanes import at
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.qp import MAX_VARIABLES, Program, add_row, begin, solve
 from safe_rl_gym.numerics.vector_code import LANES
-from safe_rl_gym.planning.simulation import FREE_STEPS, Simulation, count_blocks, direction
+from safe_rl_gym.planning.margins import Margins, margin
+from safe_rl_gym.planning.nearness import bound_tick
+from safe_rl_gym.planning.simulation import FREE_STEPS, MOST_BATCHES, Simulation, count_blocks, direction
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS
+from safe_rl_gym.plant.scene import frame, unit_of
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES
 
 _STATE_PRICE, _ACTION_PRICE = 1000.0, 30.0
 _EFFORT, _DAMPING = 1e-6, 5e-7  # so faint that they only choose among plans with the same first action
@@ -31,31 +35,33 @@ _UNCHANGED = 3e-3  # a first action this near the aim, in half-ranges, is taken 
 class Correction(Record):
     aim: Annotated[Array, MAX_ACTIONS]
     metric: Annotated[Array, MAX_ACTIONS, MAX_ACTIONS]
-    margins: Annotated[Array, MAX_LIMITS]  # what the certificate's sets are expected to need
-    extra: Annotated[Array, MAX_LIMITS]  # and what is kept beyond that
+    margins: Margins
     missing_states: float  # the room that the last step expects to miss, in scales
     missing_actions: float
     slopes: Annotated[Array, MAX_VARIABLES]
     nudges: Annotated[Array, MAX_VARIABLES]  # one over each variable's
+    near: Annotated[Indices, MAX_FENCES]  # the fences that one tick comes near, and their bounds on it
+    nudged: Annotated[Array, MAX_FENCES * MOST_BATCHES, LANES]
+    units: Annotated[Array, MAX_FENCES, LANES]
     program: Program
 
 
 @native
-def shortfall(model: Model, law: Law, simulation: Simulation, correction: Correction) -> tuple[float, float]:
+def shortfall(
+    model: Model, law: Law, plan: Plan, simulation: Simulation, correction: Correction
+) -> tuple[float, float]:
     """The most room that the simulated plan misses, in scales: on the states, and on the actions."""
     states = actions = -math.inf
     for limit in range(model.limits):
         is_action = model.n <= limit < model.n + model.m
-        if (is_action and not law.regulates) or (
-            model.low[limit] == -math.inf and model.high[limit] == math.inf
-        ):
+        if (is_action and law.saturates) or (model.low[limit] == -math.inf and model.high[limit] == math.inf):
             continue
         worst = -math.inf
-        for t in range(1 if is_action else 0, simulation.ticks):
+        for t in range(1 if is_action else 0, _counted_ticks(model, law, plan, simulation.ticks, limit)):
             index = t * model.limits + limit
             excess = max(simulation.high[index] - model.high[limit], model.low[limit] - simulation.low[index])
             worst = (
-                max(worst, excess + _margin(law, correction, limit, t, is_action))
+                max(worst, excess + margin(law, correction.margins, limit, t, is_action))
                 if excess == excess
                 else math.inf
             )
@@ -63,13 +69,15 @@ def shortfall(model: Model, law: Law, simulation: Simulation, correction: Correc
             actions = max(actions, worst / model.scale[limit])
         else:
             states = max(states, worst / model.scale[limit])
+    for index in range((simulation.ticks + 1) * model.scene.fences):
+        states = max(states, simulation.near[index] + correction.margins.fences)
     return states, actions
 
 
 @native
 def correct(
-    model: Model, law: Law, options: Options, plan: Plan, simulation: Simulation, correction: Correction,
-    room: float, caution: float, result: Plan,
+    model: Model, law: Law, options: Options, plan: Plan, state: Array, simulation: Simulation,
+    correction: Correction, room: float, caution: float, result: Plan,
 ) -> bool:  # fmt: skip
     """From a plan that was simulated and nudged. `room` is kept for what the linearisation misses, in scales.
 
@@ -96,6 +104,8 @@ def correct(
         program.rows[add_row(program, 0.0) + size + slack] = -1.0
     _add_effort(model, simulation, correction, size)
     _add_limits(model, law, plan, simulation, correction, size, room)
+    if model.scene.fences:
+        _add_fences(model, law, state, simulation, correction, size, room)
     if not solve(program):
         return False
 
@@ -111,16 +121,6 @@ def correct(
     for j in range(m):
         result.inputs[0, j] = as_sent(options, j, correction.aim[j] if unchanged else result.inputs[0, j])
     return True
-
-
-@native
-def _margin(law: Law, correction: Correction, limit: int, t: int, is_action: bool) -> float:
-    """A set takes some ticks to grow to its full size. A tick's action is taken on the set before it."""
-    ticks = t - is_action
-    return (
-        correction.margins[limit] * (law.growth[limit, ticks] if ticks < GROWTH_TICKS else 1.0)
-        + correction.extra[limit]
-    )
 
 
 @native
@@ -162,9 +162,7 @@ def _add_limits(
         is_action, unit = n <= limit < point, 1 / model.scale[limit]
         if model.low[limit] == -math.inf and model.high[limit] == math.inf:
             continue
-        for t in range(
-            1 if is_action else 0, plan.steps if is_action and not law.regulates else simulation.ticks
-        ):
+        for t in range(1 if is_action else 0, _counted_ticks(model, law, plan, simulation.ticks, limit)):
             for variable in range(size):
                 slopes[variable] = 0.0
             planned = (
@@ -179,8 +177,8 @@ def _add_limits(
                 simulation.high[t * model.limits + limit] * unit,
             )
             spare = _ACTION_ROOM if is_action else 1.0
-            kept = _margin(law, correction, limit, t, is_action) * unit + room * spare
-            if is_action and not law.regulates:  # with no feedback to keep, a step may use the whole action
+            kept = margin(law, correction.margins, limit, t, is_action) * unit + room * spare
+            if is_action and law.saturates:  # with no feedback to keep, a step may use the whole action
                 low, high, kept, spare = planned, planned, 0.0, 0.0
             movable = _SPARE * spare
             for variable in range(size):
@@ -193,3 +191,51 @@ def _add_limits(
                         program.rows[start + variable] = side * slopes[variable]
                     program.rows[start + size + is_action] = -1.0
                     program.rows[start + size + 2] = spare
+
+
+@native
+def _add_fences(
+    model: Model,
+    law: Law,
+    state: Array,
+    simulation: Simulation,
+    correction: Correction,
+    size: int,
+    room: float,
+) -> None:
+    scene, program, count, batches = model.scene, correction.program, model.scene.fences, simulation.batches
+    for j in range(model.n + model.m, model.n + model.m + model.k):
+        frame(scene, j, False, at(simulation.flow.point, j), at(simulation.flow.point, j))
+    for t in range(simulation.ticks + 1):
+        near = 0
+        for row in range(count):
+            correction.near[near] = row
+            near += simulation.near[t * count + row] > -math.inf
+        for batch in range(batches if near else 0):
+            bound_tick(model, law, correction.margins, state, simulation.nudged, batch, batches, t)
+            for index in range(near):
+                correction.nudged[index * batches + batch] = at(scene.bounds, correction.near[index])
+                if not batch:
+                    correction.units[index] = unit_of(scene, correction.near[index])
+        for index in range(near):
+            planned, movable = correction.nudged[index * batches, 0], _SPARE
+            for variable in range(size):
+                nudged = correction.nudged[index * batches + (variable + 1) // LANES, (variable + 1) % LANES]
+                slope = (nudged - planned) * correction.nudges[variable] / correction.units[index, 0]
+                correction.slopes[variable] = slope
+                movable += _FURTHEST * abs(slope)
+            left = -simulation.near[t * count + correction.near[index]] - correction.margins.fences - room
+            if left < movable < math.inf:
+                start = add_row(program, left)
+                for variable in range(size):
+                    program.rows[start + variable] = correction.slopes[variable]
+                program.rows[start + size], program.rows[start + size + 2] = -1.0, 1.0
+
+
+@native
+def _counted_ticks(model: Model, law: Law, plan: Plan, ticks: int, limit: int) -> int:
+    """A law that saturates needs no room for its action, and a brake none for a limit at zero, where it ends."""
+    if model.n <= limit < model.n + model.m:
+        return plan.steps if law.saturates else ticks
+    ends_there = limit < model.n and law.braked[limit] and (model.low[limit] == 0 or model.high[limit] == 0)
+    return plan.steps if ends_there else ticks

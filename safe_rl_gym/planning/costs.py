@@ -1,6 +1,6 @@
 """The performance trajectory's objectives. Each is a function of y = [the state after a tick, the action in it]."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -8,9 +8,12 @@ import numpy as np
 from safe_rl_gym.backups.backup import Backup, Kind
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.kernel import Kernel
-from safe_rl_gym.numerics.native import Record
+from safe_rl_gym.numerics.lanes import at, spread
+from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.dynamics import Clock
+from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.plant.scene import TIMES, set_span
 from safe_rl_gym.plant.sizes import MAX_POINT, MAX_STATES
 
 _ACTION_PRICE = 0.3  # a full action costs this share of the task cost that it can cause within a few ticks
@@ -20,28 +23,56 @@ class Objective(Record):
     """The sum of weights * (y - target)^2 / 2, or of what `stage` gives, and the last state's `terminal` value."""
 
     horizon: int
+    far: int  # see `outlook`
     beta: float
-    stage: int  # the address of a kernel [y, goal, covariance] -> [gradient, Hessian], or 0
+    stage: int  # the addresses of a `Stage`'s kernels, or 0
+    stage_cost: int
     convex: int  # whether that Hessian is known to be
-    goal: Annotated[Array, MAX_STATES]
-    target: Annotated[Array, MAX_POINT]
+    aimed: Annotated[Array, MAX_STATES]  # 1 on the states that have a goal
+    clearance: Annotated[Array, MAX_STATES]
     weights: Annotated[Array, MAX_POINT]
     terminal: Annotated[Array, MAX_STATES, MAX_STATES]
     reach: Annotated[Array, MAX_STATES]  # how far a full action moves each state in a tick
 
 
-def own_stage(plant: Plant, cost: ca.Function) -> Kernel:
-    """The user's cost(x, u, goal)."""
-    n = plant.n
-    y, goal, covariance = ca.SX.sym("y", n + plant.m), ca.SX.sym("goal", n), ca.SX.sym("covariance", n, n)
-    hessian, gradient = ca.hessian(cost(y[:n], y[n:], goal), y)
-    return Kernel.of([y, goal, covariance], [gradient, hessian])
+class Stage(NamedTuple):
+    """Kernels of a scene's [context, times], and then [y, goal, covariance]."""
+
+    cost: Kernel
+    slopes: Kernel  # [gradient, Hessian]
 
 
-def saturating_stage(plant: Plant, goal: Array, weights: Array) -> Kernel:
+@native
+def load_stage(model: Model, objective: Objective, y: Array, target: Array, ahead: int) -> int:
+    """Fill the scene's inputs for a `Stage`, up to the covariance. Returns where that goes."""
+    n, size, scene = model.n, model.n + model.m, model.scene
+    set_span(scene, ahead, 1)
+    for i in range(size):
+        scene.inputs[scene.size + TIMES + i] = at(y, i)
+    for i in range(n):
+        scene.inputs[scene.size + TIMES + size + i] = spread(objective.aimed[i] * target[i])
+    return scene.size + TIMES + size + n
+
+
+def _stage_inputs(plant: Plant) -> list[Symbolic]:
+    n, size = plant.n, len(plant.declared.world.context.values)
+    return [
+        *map(ca.SX.sym, ["context", "times", "y", "goal"], [size, TIMES, n + plant.m, n]),
+        ca.SX.sym("spread", n, n),
+    ]
+
+
+def own_stage(plant: Plant, cost: ca.Function) -> Stage:
+    """The user's cost. Its time is that at which the action is taken."""
+    context, times, y, goal, _ = inputs = _stage_inputs(plant)
+    value = cost(y[: plant.n], y[plant.n :], goal, context, times[1])
+    hessian, gradient = ca.hessian(value, y)
+    return Stage(Kernel.of(inputs, [value]), Kernel.of(inputs, [gradient, hessian]))
+
+
+def saturating_stage(plant: Plant, goal: Array, weights: Array) -> Stage:
     """The paper's equation 5. Its `goal` input moves the cost that was declared about this goal."""
-    n, m = plant.n, plant.m
-    y, aim, covariance = ca.SX.sym("y", n + m), ca.SX.sym("goal", n), ca.SX.sym("covariance", n, n)
+    n, (_, _, y, aim, covariance) = plant.n, (inputs := _stage_inputs(plant))
     x = y[:n] - (aim - np.nan_to_num(goal))
     if plant.declared.saturating_residual is not None:
         residual = plant.declared.saturating_residual(x)
@@ -53,13 +84,14 @@ def saturating_stage(plant: Plant, goal: Array, weights: Array) -> Kernel:
     slope = ca.jacobian(residual, y)
     value = expected_saturating_cost(residual, slope[:, :n], covariance)
     # 1 - exp(-q) is concave in q, so its tangent is a quadratic upper bound.
-    return Kernel.of([y, aim, covariance], [ca.gradient(value, y), (1 - value) * ca.mtimes(slope.T, slope)])
+    slopes = [ca.gradient(value, y), (1 - value) * ca.mtimes(slope.T, slope)]
+    return Stage(Kernel.of(inputs, [value]), Kernel.of(inputs, slopes))
 
 
-def saturating_curvature(stage: Kernel, target: Array, goal: Array) -> Array:
+def saturating_curvature(plant: Plant, stage: Stage, target: Array, goal: Array) -> Array:
     """The Hessian of that stage at the target, for a state that is known exactly."""
-    size = len(target)
-    result = stage.function(np.r_[target, np.nan_to_num(goal), np.zeros(len(goal) ** 2)])
+    size, unread = len(target), np.zeros(len(plant.declared.world.context.values) + TIMES)
+    result = stage.slopes.function(np.r_[unread, target, np.nan_to_num(goal), np.zeros(len(goal) ** 2)])
     return result.full().ravel()[size:].reshape(size, size)
 
 
@@ -86,9 +118,8 @@ def action_weights(plant: Plant, tick: Clock, state_weights: Array) -> Array:
 def own_curvature(plant: Plant, cost: ca.Function, target: Array, goal: Array) -> Array:
     """The Hessian of the user's cost at the target, made positive."""
     y, units = ca.SX.sym("y", len(target)), np.outer(plant.scale, plant.scale)
-    hessian = ca.Function(
-        "hessian", [y], [ca.hessian(cost(y[: plant.n], y[plant.n :], np.nan_to_num(goal)), y)[0]]
-    )
+    value = cost(y[: plant.n], y[plant.n :], np.nan_to_num(goal), plant.declared.world.context.values, 0)
+    hessian = ca.Function("hessian", [y], [ca.hessian(value, y)[0]])
     values, vectors = np.linalg.eigh(np.nan_to_num(hessian(target).full() * units, posinf=0, neginf=0))
     return (vectors * np.abs(values)) @ vectors.T / units
 

@@ -12,28 +12,32 @@ from typing import Annotated
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.lanes import run_kernel, spread
+from safe_rl_gym.numerics.lanes import at, run_kernel, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.qp import MAX_VARIABLES, Program, add_row, begin, factorise, solve
 from safe_rl_gym.numerics.vector_code import LANES
-from safe_rl_gym.planning.costs import Objective
-from safe_rl_gym.plant.flow import Flow, advance
+from safe_rl_gym.planning.costs import Objective, load_stage
+from safe_rl_gym.planning.course import Course, run_tick, steps_before, steps_in
 from safe_rl_gym.plant.model import Model, limit_value
 from safe_rl_gym.plant.plant import ACTION_SECANT, STATE_SECANT
-from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.scene import unit_of
+from safe_rl_gym.plant.sizes import MAX_FENCES, MAX_INPUTS, MAX_POINT, MAX_STATES
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
 SLACKS = 2
 _FREE_TICKS, _BLOCKS = 10, 10
 _DAMPING, _SLACK_PRICE = 1e-3, 1000.0
 _FURTHEST = 2.0  # a limit that no change of this size reaches is left out
+_FAR_UNIT = 0.02  # in scales: the unit in which a far plan, and any plan at a fence, misses room
+_NEAR = 0.3  # in scales: a fence that is further off is left out
 _SPREAD = 6.0  # a coefficient's range is taken to be this many standard deviations wide
 
 
 class Performance(Record):
-    """Fill `guess` with each tick's y = [the state after it, its action]."""
+    """Fill `course` first."""
 
-    guess: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT]
+    course: Course
+    price: float  # that the last step put on breaking a limit by a scale
     slopes: Annotated[Array, MAX_PERFORMANCE_HORIZON * MAX_STATES * MAX_INPUTS]  # of each tick, on its inputs
     gaps: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_STATES]  # between where each tick ends and the guess
     inputs: Annotated[Array, MAX_INPUTS]
@@ -46,9 +50,9 @@ class Performance(Record):
     gradient: Annotated[Array, MAX_POINT]
     hessian: Annotated[Array, MAX_POINT, MAX_POINT]
     shifted: Annotated[Array, MAX_POINT, MAX_POINT]
-    stage_input: Annotated[Array, MAX_POINT * MAX_POINT, LANES]
+    fences: Annotated[Array, MAX_FENCES, (2 * MAX_INPUTS + LANES) // LANES, LANES]  # one tick's, in each lane
+    fence_units: Annotated[Array, MAX_FENCES, LANES]
     stage_output: Annotated[Array, MAX_POINT * (MAX_POINT + 1), LANES]
-    flow: Flow
     program: Program
 
 
@@ -77,7 +81,7 @@ def improve(
     covariances: Array,
 ) -> bool:
     """Solve for the variables, and write the states' `covariances`, (H, n, n). False if the solver fails."""
-    n, m, horizon, program = model.n, model.m, objective.horizon, work.program
+    n, m, horizon, program = model.n, model.m, work.course.ticks, work.program
     size = count_variables(m, horizon)
     begin(program, size)
     for i in range(n + m):
@@ -89,7 +93,9 @@ def improve(
     for t in range(horizon):
         first = first_variable(m, horizon, t)
         _linearise(model, box, state, t, work)
-        _propagate(model, law, box, t, first, size, work)
+        _feed_back(model, law, first, size, work)
+        _add_fences(model, objective, t, first, size, work)
+        _propagate(model, box, t, first, size, work)
         for i in range(n):
             for j in range(n):
                 covariances[t, i, j] = work.spread[i, j]
@@ -103,6 +109,7 @@ def improve(
         curvature += program.hessian[variable, variable] / m if variable >= size - m else 0.0
         steepest = max(steepest, abs(program.gradient[variable]))
     unit = 1 / (curvature + 1e-4 * steepest + 1e-300)
+    work.price = _SLACK_PRICE / 10 / unit / _FAR_UNIT
     for i in range(SLACKS, size):
         program.gradient[i] *= unit
         for j in range(SLACKS, i + 1):
@@ -116,10 +123,10 @@ def improve(
 
 @native
 def respond(
-    model: Model, law: Law, horizon: int, variables: Array, with_gaps: bool, work: Performance, result: Array
+    model: Model, law: Law, variables: Array, with_gaps: bool, work: Performance, result: Array
 ) -> None:
     """The change of each tick's y, (H, n + m), that these variables make, and the gaps too if asked."""
-    n, m, inputs = model.n, model.m, model.tick.inputs
+    n, m, inputs, horizon = model.n, model.m, _varied(model), work.course.ticks
     for t in range(horizon):
         first = first_variable(m, horizon, t)
         for j in range(m):
@@ -137,10 +144,10 @@ def respond(
 @native
 def _linearise(model: Model, box: Array, state: Array, t: int, work: Performance) -> None:
     """By secants, each end in a lane. The lane after the last holds the guess itself."""
-    n, size, inputs, flow = model.n, model.n + model.m, model.tick.inputs, work.flow
+    n, size, inputs, flow = model.n, model.n + model.m, _varied(model), work.course.flow
     for j in range(inputs):
         if j < size:
-            centre = work.guess[t, j] if j >= n else work.guess[t - 1, j] if t else state[j]
+            centre = work.course.guess[t, j] if j >= n else work.course.guess[t - 1, j] if t else state[j]
             width = model.scale[j] * (STATE_SECANT if j < n else ACTION_SECANT)
             low = min(centre, max(centre - width, model.low[j]))
             high = max(centre, min(centre + width, model.high[j]))
@@ -152,7 +159,9 @@ def _linearise(model: Model, box: Array, state: Array, t: int, work: Performance
             flow.point[j] = spread(work.inputs[j])
         for place in range(first, min(first + LANES, 2 * inputs)):
             flow.point[place // 2, place - first] = work.widths[place % 2, place // 2]
-        advance(model.tick, flow, model.tick.substeps, model.tick.h)
+        run_tick(model, work.course, t)
+        for row in range(model.scene.fences):
+            work.fences[row, first // LANES] = at(model.scene.bounds, row)
         for j in range(first // 2, min((first + LANES) // 2, inputs)):
             width = work.widths[1, j] - work.widths[0, j]
             inverse, lane = 1 / width if width > 0 else 0.0, 2 * j - first
@@ -161,13 +170,21 @@ def _linearise(model: Model, box: Array, state: Array, t: int, work: Performance
                     flow.point[i, lane + 1] - flow.point[i, lane]
                 ) * inverse
     for i in range(n):
-        work.gaps[t, i] = flow.point[i, 2 * inputs % LANES] - work.guess[t, i]
+        work.gaps[t, i] = flow.point[i, 2 * inputs % LANES] - work.course.guess[t, i]
+    for row in range(model.scene.fences):
+        work.fence_units[row] = unit_of(model.scene, row)
 
 
 @native
-def _propagate(model: Model, law: Law, box: Array, t: int, first: int, size: int, work: Performance) -> None:
-    """Take `value`, `effect` and `spread` from the last tick's y to this one's. `value` is off the guess."""
-    n, m, inputs, effect, spare = model.n, model.m, model.tick.inputs, work.effect, work.spare
+def _varied(model: Model) -> int:
+    """The inputs that a tick is linearised on: all but the signals and the drives."""
+    return model.n + model.m + model.k
+
+
+@native
+def _feed_back(model: Model, law: Law, first: int, size: int, work: Performance) -> None:
+    """Take the action in `value`, `effect` and `spread` on to this tick's. `value` is off the guess."""
+    n, m, effect = model.n, model.m, work.effect
     for j in range(m):
         work.value[n + j] = 0.0
         for variable in range(first, size):
@@ -183,6 +200,11 @@ def _propagate(model: Model, law: Law, box: Array, t: int, first: int, size: int
                 total += law.gain[j, i] * work.spread[other, i]
             work.spread[n + j, other] = work.spread[other, n + j] = total
 
+
+@native
+def _propagate(model: Model, box: Array, t: int, first: int, size: int, work: Performance) -> None:
+    """And then the state."""
+    n, m, inputs, effect, spare = model.n, model.m, _varied(model), work.effect, work.spare
     for i in range(n):
         row, total = (t * n + i) * inputs, work.gaps[t, i]
         for variable in range(first, size):
@@ -215,29 +237,35 @@ def _propagate(model: Model, law: Law, box: Array, t: int, first: int, size: int
 @native
 def _model_stage(model: Model, objective: Objective, t: int, work: Performance) -> None:
     """This tick's cost as a convex quadratic: its `gradient` at the guess, and its `hessian`."""
-    n, size = model.n, model.n + model.m
+    n, size, target = model.n, model.n + model.m, work.course.targets[t]
     if objective.stage:
         _call_stage(model, objective, t, work)
     for i in range(0 if objective.stage else size):
-        work.gradient[i] = objective.weights[i] * (work.guess[t, i] - objective.target[i])
+        work.gradient[i] = objective.weights[i] * (work.course.guess[t, i] - target[i])
         for j in range(size):
             work.hessian[i, j] = objective.weights[i] if i == j else 0.0
-    for i in range(n if t == objective.horizon - 1 else 0):
+    share = steps_in(model, work.course, t) / model.tick.stride
+    for i in range(size if share < 1 else 0):
+        work.gradient[i] *= share
+        for j in range(size):
+            work.hessian[i, j] *= share
+    for i in range(n if t == work.course.ticks - 1 else 0):
         for j in range(n):
-            work.gradient[i] += objective.terminal[i, j] * (work.guess[t, j] - objective.target[j])
+            work.gradient[i] += objective.terminal[i, j] * (work.course.guess[t, j] - target[j])
             work.hessian[i, j] += objective.terminal[i, j]
 
 
 @native
 def _call_stage(model: Model, objective: Objective, t: int, work: Performance) -> None:
     n, size, largest = model.n, model.n + model.m, 1e-300
+    course = work.course
     for i in range(size):
-        work.stage_input[i] = spread(work.guess[t, i])
+        course.flow.point[i] = spread(course.guess[t, i])
+    first = load_stage(model, objective, course.flow.point, course.targets[t], steps_before(model, course, t))
     for i in range(n):
-        work.stage_input[size + i] = spread(objective.goal[i])
         for j in range(n):
-            work.stage_input[size + n + i * n + j] = spread(work.spread[i, j])
-    run_kernel(objective.stage, work.stage_input, work.stage_output)
+            model.scene.inputs[first + i * n + j] = spread(work.spread[i, j])
+    run_kernel(objective.stage, model.scene.inputs, work.stage_output)
     for i in range(size):
         work.gradient[i] = work.stage_output[i, 0]
         for j in range(size):
@@ -296,8 +324,13 @@ def _add_limits(model: Model, objective: Objective, t: int, first: int, size: in
                 variance += weight * work.spread[i, j] * model.constraints[limit - point, j]
             for variable in range(first, size):
                 row[0, variable] += weight * work.effect[i, variable]
-        value = limit_value(model, limit, work.guess[t]) + limit_value(model, limit, work.value)
+        if objective.far and not is_action:
+            unit = _FAR_UNIT * model.scale[limit]
+        value = limit_value(model, limit, work.course.guess[t]) + limit_value(model, limit, work.value)
         margin, movable = min(objective.beta * math.sqrt(abs(variance)), (high - low) / 4), 0.0
+        margin = (
+            0.0 if objective.far else margin
+        )  # doubt grows without bound along a far plan, which has clearance
         for variable in range(first, size):
             movable += _FURTHEST * abs(row[0, variable])
         for side in (1.0, -1.0):
@@ -308,3 +341,34 @@ def _add_limits(model: Model, objective: Objective, t: int, first: int, size: in
                     program.rows[start + variable] = side * row[0, variable] / unit
                 if t or not is_action:  # the first action has no slack
                     program.rows[start + is_action] = -1.0
+
+
+@native
+def _add_fences(model: Model, objective: Objective, t: int, first: int, size: int, work: Performance) -> None:
+    """They are functions of the state before the tick, and of its action."""
+    scene, point, program, centre = model.scene, model.n + model.m, work.program, 2 * _varied(model)
+    slopes, row = work.gradient, work.spare
+    for fence in range(scene.fences):
+        unit = work.fence_units[fence, centre % LANES]
+        value = work.fences[fence, centre // LANES, centre % LANES] / unit
+        if not (scene.acts[fence] or (value > -_NEAR and (t or scene.swept[fence]))):
+            continue
+        for variable in range(first, size):
+            row[0, variable] = 0.0
+        variance = movable = 0.0
+        for j in range(point):
+            ends, lane = work.fences[fence, 2 * j // LANES], 2 * j % LANES
+            slopes[j] = (ends[lane + 1] - ends[lane]) / (work.widths[1, j] - work.widths[0, j]) / unit
+            value += slopes[j] * work.value[j]
+            for variable in range(first, size if slopes[j] != 0 else first):
+                row[0, variable] += slopes[j] * work.effect[j, variable]
+            for i in range(j + 1):
+                variance += (2 - (i == j)) * slopes[i] * work.spread[i, j] * slopes[j]
+        for variable in range(first, size):
+            movable += _FURTHEST * abs(row[0, variable])
+        left = -value - (0.0 if objective.far else min(objective.beta * math.sqrt(abs(variance)), _NEAR / 2))
+        if left < movable < math.inf:
+            start = add_row(program, left / _FAR_UNIT)
+            for variable in range(first, size):
+                program.rows[start + variable] = row[0, variable] / _FAR_UNIT
+            program.rows[start] = -1.0

@@ -7,21 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.decision import PerformancePlan
+from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.goals import Aim
+from safe_rl_gym.guard import CLOCK
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.native import entry, fill, native
+from safe_rl_gym.numerics.native import fill
+from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.planning import costs
 from safe_rl_gym.planning.costs import Objective
-from safe_rl_gym.planning.performance import Performance, count_variables, improve, respond
-from safe_rl_gym.planning.starts import nearest_law, rest_near
-from safe_rl_gym.plant.model import Model
+from safe_rl_gym.planning.outlook import FAR_TICKS, look_far
+from safe_rl_gym.planning.proposing import FAILED, Proposing, propose
+from safe_rl_gym.planning.route import Moves
+from safe_rl_gym.planning.targets import Targets
+from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.problem import Problem
-from safe_rl_gym.settings import Settings
+from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON, Settings
 
-_JUMP = 3.0  # a state this many reaches from its prediction makes the last plan useless
-_COLD_STEPS = 2  # so rough a guess as standing still deserves a second step
-_LEAST_METRIC = 0.02  # keeps a correction from swinging freely along a direction that the cost barely sees
+_MOST_PREVIEW = 40  # ticks
+_CLEARANCE = 0.008  # in scales, beyond what noise needs: a route that the guard cannot follow is no route
+_STAYING = 2  # a far plan's last state is taken to last for so many horizons
 
 
 class Proposal(NamedTuple):
@@ -34,131 +39,119 @@ class Proposal(NamedTuple):
 
 @cache
 def scratch() -> np.ndarray:
-    return Performance.new()
+    return Proposing.new()
 
 
 class PerformancePlanner:
     """Minimises the expected cost (6a), with the state limits as soft chance constraints."""
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        plant, cost, self._horizon = problem.plant, problem.declared.cost, settings.performance_horizon
-        self._problem, self._saturating, self._stage = problem, settings.cost == "saturating", None
+    def __init__(self, problem: Problem, settings: Settings, aim: Aim) -> None:
+        plant, cost = problem.plant, problem.declared.cost
+        self._problem, self._settings, self._far = problem, settings, look_far(problem.safeguards)
+        self._safeguards = safeguards = self._far.safeguards if self._far else problem.safeguards
+        self._saturating, self._stage, self._stride = (
+            settings.cost == "saturating",
+            None,
+            safeguards.bounds.tick.stride,
+        )
         if self._saturating:
-            self._stage = costs.saturating_stage(plant, problem.goal, problem.state_weights)
+            self._aimed_first = problem.aim if problem.aim.exists else aim
+            weights = problem.weights_for(self._needed(self._aimed_first).first)
+            self._stage = costs.saturating_stage(plant, self._aimed_first.first, weights)
         elif cost is not None:
             self._stage = costs.own_stage(plant, cost)
-        self._objective = Objective.new(
-            horizon=self._horizon,
-            beta=settings.beta,
-            stage=self._stage.address if self._stage else 0,
-            convex=self._saturating,
-            reach=np.minimum(problem.stride * plant.reach, plant.scale[: plant.n]),
-        )
-        self._models, self._laws, self._scratch = (
-            problem.safeguards.models,
-            problem.safeguards.laws,
-            scratch(),
-        )
+        self._objective, self._moves = Objective.new(), Moves.new()
+        fill(self._objective, beta=settings.beta, convex=self._saturating, far=bool(self._far))
+        fill(self._objective, reach=np.minimum(self._stride * plant.reach, plant.scale[: plant.n]))
+        if self._stage:
+            fill(self._objective, stage=self._stage.slopes.address)
+        if self._far:
+            self._prepare_to_look_far()
+        self._models, self._laws, self._scratch = safeguards.models, safeguards.laws, scratch()
         self._metric, self._no_plan = np.eye(plant.m), np.zeros((0, plant.n + plant.m))
-        self._bends = np.zeros((plant.m, self._horizon, plant.n + plant.m))
-        self.aim(problem.goal)
+        self.aim(aim)
         # Native code loads at its first call, which must not be one of the plant's steps.
-        self.propose(plant.anchor[: plant.n].copy(), plant.declared_box.copy(), None, math.inf)
+        start = Moment(problem.declared.world.context)
+        self.propose(plant.anchor[: plant.n].copy(), plant.declared_box.copy(), None, math.inf, start)
 
-    def aim(self, goal: Array) -> None:
-        """Set the goal, (n,), which has NaN on the free states."""
-        problem, plant, tick = self._problem, self._problem.plant, self._problem.safeguards.bounds.tick
-        if self._saturating and (np.isnan(goal) != np.isnan(problem.goal)).any():
+    def aim(self, aim: Aim) -> None:
+        problem, plant, safeguards = self._problem, self._problem.plant, self._safeguards
+        goal, tick, n = self._needed(aim).first, safeguards.bounds.tick, plant.n
+        if self._saturating and (np.isnan(goal) != np.isnan(self._aimed_first.first)).any():
             raise ValueError(
                 "with the saturating cost, a new goal must be on the same states as the problem's"
             )
-        target, weights = plant.rest_point(goal), np.zeros(len(plant.anchor))
+        targets, weights = Targets(safeguards, aim), np.zeros(len(plant.anchor))
         if self._saturating and self._stage:
-            stage = costs.saturating_curvature(self._stage, target, goal)
+            stage = costs.saturating_curvature(plant, self._stage, targets.first, goal)
         elif problem.declared.cost is None:
             state_weights = problem.weights_for(goal)
             weights = 2 * np.r_[state_weights, costs.action_weights(plant, tick, state_weights)]
             stage = np.diag(weights)
         else:
-            stage = costs.own_curvature(plant, problem.declared.cost, target, goal)
-        terminal = costs.terminal_value(plant, tick, problem.backups, target, stage)
-        fill(self._objective, goal=np.nan_to_num(goal), target=target, weights=weights, terminal=terminal)
+            stage = aim.exists * costs.own_curvature(plant, problem.declared.cost, targets.first, goal)
+        horizon = self._settings.performance_horizon
+        terminal = costs.terminal_value(plant, tick, safeguards.backups, targets.first, stage)
+        if self._far:
+            horizon, aimed = max(horizon, FAR_TICKS), ~np.isnan(goal) / plant.scale[:n]
+            terminal = (
+                terminal
+                if safeguards.backups[0].parked.sum() == plant.roaming.sum()
+                else np.diag(terminal.diagonal())
+            )
+            terminal = terminal + _STAYING * horizon * stage[:n, :n]
+            fill(self._moves, aimed=aimed, pace=max((aimed * self._far.pace).max(), 1e-9))
+        elif aim.fixed is None or problem.declared.world.timed:
+            horizon = max(horizon, min(safeguards.backups[0].horizon, _MOST_PREVIEW))
+        fill(self._objective, horizon=horizon, aimed=~np.isnan(goal), weights=weights, terminal=terminal)
+        self._horizon, self._targets, room = (
+            horizon,
+            targets,
+            MAX_PERFORMANCE_HORIZON if self._far else horizon,
+        )
+        self._stages, self._covariances = np.empty((room, n + plant.m)), np.empty((room, n, n))
+        self._bends = np.empty((plant.m, room, n + plant.m))
 
     def propose(
-        self, state: Array, box: Array, last: PerformancePlan | None, deadline: float
+        self, state: Array, box: Array, last: PerformancePlan | None, deadline: float, moment: Moment
     ) -> Proposal | None:
         """The best first action for the estimated plant, or None if the solver fails or the deadline has passed."""
         if deadline < math.inf and time.perf_counter() > deadline:
             return None
-        n, stages = len(state), np.empty(self._bends.shape[1:])
-        covariances = np.empty((self._horizon, n, n))
-        guess = self._no_plan if last is None else last.stages
-        if not _plan(
-            self._models, self._laws, self._objective, self._scratch, box, state, guess,
-            stages, covariances, self._metric, self._bends,
-        ):  # fmt: skip
+        (context, step), stride = moment, self._stride
+        guess, astray = (self._no_plan, 0) if last is None else (last.stages, last.astray)
+        first = step + stride - (step % stride if self._far else 0)
+        targets = self._targets.ahead(
+            moment, range(first, first + stride * max(self._horizon, len(guess)), stride)
+        )
+        ticks, astray = propose(
+            self._models, self._laws, self._objective, self._moves, self._scratch, box, state, context.values, step,
+            targets, guess, astray, deadline, self._stages, self._covariances, self._metric, self._bends,
+        )  # fmt: skip
+        if ticks == FAILED:
             return None
-        return Proposal(stages[0, n:], self._metric, PerformancePlan(stages, covariances))
+        plan = PerformancePlan(self._stages[:ticks].copy(), self._covariances[:ticks].copy(), astray)
+        return Proposal(plan.stages[0, len(state) :], self._metric, plan)
 
     def bend(self, plan: PerformancePlan, action: Array) -> None:
         """Make the plan just proposed start with this action (6e). Its feedback takes up the difference."""
-        change = action - plan.stages[0, -len(action) :]
-        plan.stages[:] += change.dot(self._bends.reshape(len(action), -1)).reshape(plan.stages.shape)
+        change, bends = action - plan.stages[0, -len(action) :], self._bends.reshape(len(action), -1)
+        plan.stages[:] += change.dot(bends[:, : plan.stages.size]).reshape(plan.stages.shape)
 
+    def _needed(self, aim: Aim) -> Aim:
+        if not aim.exists and (self._saturating or self._problem.declared.cost is None):
+            raise ProblemError(
+                "this agent plans for a task, but the problem has no goal: give it a `goal`, or a `cost` with "
+                'cost="quadratic" among the settings. A SafetyFilter needs neither'
+            )
+        return aim
 
-@entry
-def _plan(
-    models: Model, laws: Law, objectives: Objective, scratches: Performance, box: Array, state: Array, last: Array,
-    stages: Array, covariances: Array, metric: Array, bends: Array,
-) -> bool:  # fmt: skip
-    model, objective, work = models[0], objectives[0], scratches[0]
-    law, n, m, horizon = laws[nearest_law(model, laws, -1, state)], model.n, model.m, objective.horizon
-    warm = _guess(model, law, objective, state, last, work)
-    for _ in range(1 if warm else _COLD_STEPS):
-        if not improve(model, law, objective, box, state, work, covariances):
-            return False
-        respond(model, law, horizon, work.program.solution, True, work, stages)
-        for t in range(horizon):
-            for i in range(n + m):
-                stages[t, i] += work.guess[t, i]
-                work.guess[t, i] = min(max(stages[t, i], model.low[i]), model.high[i])
-
-    # With the first action last among the variables, its Schur complement is the end of the Cholesky factor.
-    size, factor, variables, trace = (
-        count_variables(m, horizon),
-        work.program.hessian,
-        work.program.direction,
-        0.0,
-    )
-    for i in range(m):
-        for j in range(m):
-            metric[i, j] = 0.0
-            for source in range(size - m, size - m + min(i, j) + 1):
-                metric[i, j] += factor[size - m + i, source] * factor[size - m + j, source]
-        trace += metric[i, i] / m
-    for i in range(m):
-        for j in range(m):
-            metric[i, j] = metric[i, j] / trace + (_LEAST_METRIC if i == j else 0.0)
-        for variable in range(size):
-            variables[variable] = 1 / model.scale[n + i] if variable == size - m + i else 0.0
-        respond(model, law, horizon, variables, False, work, bends[i])
-    return True
-
-
-@native
-def _guess(
-    model: Model, law: Law, objective: Objective, state: Array, last: Array, work: Performance
-) -> bool:
-    """The last plan one step on, if the state is where that expected. Otherwise standing still, and False."""
-    n, horizon, share = model.n, objective.horizon, 1 / model.tick.stride
-    warm = len(last) == horizon > 1
-    for i in range(n if warm else 0):
-        warm &= abs(state[i] - last[0, i]) <= _JUMP * objective.reach[i] + (1 - share) * model.scale[i]
-    for i in range(n + model.m):
-        still = state[i] if i < n else rest_near(model, law, state, i - n)
-        for j in range(n if i >= n else 0):
-            still += law.gain[i - n, j] * state[j]
-        for t in range(horizon):
-            value = last[t, i] + share * (last[min(t + 1, horizon - 1), i] - last[t, i]) if warm else still
-            work.guess[t, i] = min(max(value, model.low[i]), model.high[i])
-    return warm
+    def _prepare_to_look_far(self) -> None:
+        far, plant = self._far, self._problem.plant
+        assert far is not None
+        noise = self._problem.backups[0].margins[: plant.n, 0] + self._problem.safeguards.bounds.reading
+        fill(self._objective, clearance=1.2 * noise + _CLEARANCE * plant.scale[: plant.n] * plant.settable)
+        if self._stage:
+            fill(self._objective, stage_cost=self._stage.cost.address)
+        fill(self._moves, count=len(far.moves), steered=far.steered, clock=CLOCK, places=plant.settable)
+        fill(self._moves, moves=far.moves.T.reshape(plant.m, -1, LANES), cells=1 / far.cells)

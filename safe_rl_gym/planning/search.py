@@ -12,6 +12,7 @@ from safe_rl_gym.certificate.tail import NO_LIMIT
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, call_back, native
 from safe_rl_gym.planning.correction import Correction, correct, shortfall
+from safe_rl_gym.planning.margins import allow_for_later_drives
 from safe_rl_gym.planning.simulation import Simulation, nudge, simulate
 from safe_rl_gym.planning.starts import from_backup, hand_over, lengthen, nearest_law
 from safe_rl_gym.plant.model import Model
@@ -37,7 +38,9 @@ class Lessons(Record):
     has_start: int
     first_try: int
     start: Plan  # the last plan, one step on, with an offset for its first input too
-    extra: Annotated[Array, MAX_LIMITS]  # room beyond the expected margins, in scales
+    extra: Annotated[
+        Array, MAX_LIMITS + 1
+    ]  # room beyond the expected margins, in scales. The fences share the last
 
 
 class Search(Record):
@@ -49,6 +52,7 @@ class Search(Record):
     best_effort: Annotated[Array, MAX_ACTIONS]
     wanted: Annotated[Array, MAX_ACTIONS]  # as it would be sent
     rest: Annotated[Array, MAX_STATES]
+    turns: Annotated[Array, MAX_STATES]
     base: Plan
     current: Plan
     candidate: Plan
@@ -64,7 +68,7 @@ def find_plan(
 ) -> bool:  # fmt: skip
     """Commit to a plan whose first action is near the aim. False if none was certified in time."""
     found, base, m = False, search.base, model.m
-    for limit in range(model.limits):
+    for limit in range(model.limits + 1):
         lessons.extra[limit] *= 1 - (1 - _LESSON_FADE) / model.tick.stride
     if lessons.has_start and not _late(options, search):
         copy_plan(m, lessons.start, base)
@@ -146,7 +150,7 @@ def _improve(
     copy_plan(m, base, current)
     for attempt in range(_ATTEMPTS):
         nudge(model, law, current, state, box, simulation)
-        if not correct(model, law, options, current, simulation, correction, room, caution, candidate):
+        if not correct(model, law, options, current, state, simulation, correction, room, caution, candidate):
             return False
         nearly = max(states, 0.0) + _NEARLY_STATES, max(actions, 0.0) + _NEARLY_ACTIONS
         for retreat in range(_RETREATS + 1):
@@ -163,7 +167,7 @@ def _improve(
             if try_plan(model, law, options, current, state, search, lessons, commitment):
                 return True
             _learn_from_refusal(model, search.certificate, lessons)
-            _set_margins(model, law, search, lessons)
+            _set_margins(model, law, current, search, lessons)
         if _late(options, search):
             return False
         room, caution = _ROOM + min(_ROOM_PER_MISS * max(miss, 0.0), _MOST_ROOM), caution * _CAUTION_GROWTH
@@ -205,9 +209,9 @@ def _run(
     model: Model, law: Law, plan: Plan, state: Array, search: Search, lessons: Lessons
 ) -> tuple[float, float]:
     """Simulate a plan, and return its `shortfall`."""
-    _set_margins(model, law, search, lessons)
-    simulate(model, law, plan, state, search.certificate.plants, search.simulation)
-    states, actions = shortfall(model, law, search.simulation, search.correction)
+    _set_margins(model, law, plan, search, lessons)
+    simulate(model, law, plan, state, search.certificate.plants, search.correction.margins, search.simulation)
+    states, actions = shortfall(model, law, plan, search.simulation, search.correction)
     _offer_best_effort(model.m, plan, states, search)
     return states, actions
 
@@ -221,20 +225,23 @@ def _offer_best_effort(m: int, plan: Plan, missing: float, search: Search) -> No
 
 
 @native
-def _set_margins(model: Model, law: Law, search: Search, lessons: Lessons) -> None:
+def _set_margins(model: Model, law: Law, plan: Plan, search: Search, lessons: Lessons) -> None:
+    margins = search.correction.margins
+    margins.last, margins.fences = plan.steps + law.horizon - 1, lessons.extra[model.limits]
+    allow_for_later_drives(model, law, margins)
     for limit in range(model.limits):
         wary = _WARY_ACTIONS if model.n <= limit < model.n + model.m else _WARY_STATES
         extra = (lessons.extra[limit] + search.wary * wary) * model.scale[limit]
         factor = _ACTION_MARGIN if model.n <= limit < model.n + model.m else _STATE_MARGIN
-        search.correction.margins[limit] = factor * expected_margin(law, search.certificate.plants, limit)
-        search.correction.extra[limit] = extra
+        margins.noise[limit] = factor * expected_margin(law, search.certificate.plants, limit)
+        margins.extra[limit] = extra
 
 
 @native
 def _learn_from_refusal(model: Model, certificate: Certificate, lessons: Lessons) -> None:
     """A set that breaks a limit by much, or never settles, has mostly been let go by a saturated action."""
     if certificate.broken != NO_LIMIT and certificate.excess < _MOST_LESSON:
-        lessons.extra[certificate.broken] += certificate.excess + _LEAST_LESSON
+        lessons.extra[min(certificate.broken, model.limits)] += certificate.excess + _LEAST_LESSON
     else:
         for limit in range(model.n, model.n + model.m):
             lessons.extra[limit] = min(lessons.extra[limit] + _RESERVE, _MOST_RESERVE)

@@ -10,14 +10,17 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, larger, largest, run_kernel, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.planning.margins import Margins
+from safe_rl_gym.planning.nearness import bound_tick, nearness
 from safe_rl_gym.plant.flow import Flow, advance
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LIMITS, MAX_POINT
+from safe_rl_gym.plant.scene import expect, frame, frame_signals
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES, MAX_LIMITS, MAX_POINT
 from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
 FREE_STEPS = 12  # later steps of a long plan move with its backup's offset
 NUDGE = 0.01  # in half-ranges of an action
-_MOST_BATCHES = (FREE_STEPS + 1) * MAX_ACTIONS // LANES + 1
+MOST_BATCHES = (FREE_STEPS + 1) * MAX_ACTIONS // LANES + 1
 _LONGEST = MAX_TICKS + MAX_SAFETY_HORIZON
 
 
@@ -28,27 +31,34 @@ class Simulation(Record):
     batches: int  # of `nudged`
     low: Annotated[Array, _LONGEST * MAX_LIMITS]  # each limit's least value among the plants, tick by tick
     high: Annotated[Array, _LONGEST * MAX_LIMITS]
+    near: Annotated[
+        Array, (_LONGEST + 1) * MAX_FENCES
+    ]  # each fence's `nearness`, and then for all later time
     path: Annotated[Array, _LONGEST * MAX_POINT, LANES]  # of the last batch of plants
     # The estimated plant's paths: in the first lane as planned, and in each other with one variable nudged.
-    nudged: Annotated[Array, _LONGEST * MAX_POINT * _MOST_BATCHES, LANES]
+    nudged: Annotated[Array, _LONGEST * MAX_POINT * MOST_BATCHES, LANES]
     inputs: Annotated[Array, MAX_SAFETY_HORIZON + 1, MAX_ACTIONS, LANES]
     flow: Flow
 
 
 @native
 def simulate(
-    model: Model, law: Law, plan: Plan, state: Array, plants: Plants, simulation: Simulation
+    model: Model, law: Law, plan: Plan, state: Array, plants: Plants, margins: Margins, simulation: Simulation
 ) -> None:
-    """Fill `low` and `high`."""
-    n, size, path = model.n, model.n + model.m, simulation.path
+    """Fill `low`, `high` and `near`."""
+    n, size, path, sides = model.n, model.n + model.m, simulation.path, 1
+    for j in range(model.scene.signals):
+        sides = max(sides, 1 + model.scene.ridden[j])
     simulation.ticks = plan.steps + law.horizon
     for t in range(plan.steps + 1):
         for j in range(model.m):
             simulation.inputs[t, j] = spread(plan.inputs[t, j])
-    for batch in range(plants.batches):
+    for batch in range(plants.batches * sides):
         for i in range(model.k):
-            simulation.flow.point[size + i] = at(plants.centres, batch, i)
-        _run(model, law, plan.steps, state, simulation, path, 0, 1)
+            simulation.flow.point[size + i] = at(plants.centres, batch // sides, i)
+        _run(model, law, plan.steps, state, simulation, path, 0, 1, batch % sides)
+        if model.scene.fences:
+            _measure_fences(model, law, state, plants, margins, simulation, batch == 0)
         for limit in range(model.limits):
             if model.low[limit] == -math.inf and model.high[limit] == math.inf:
                 continue
@@ -61,6 +71,30 @@ def simulate(
                     simulation.low[index] = low
                 if not batch or not high <= simulation.high[index]:
                     simulation.high[index] = high
+
+
+@native
+def _measure_fences(
+    model: Model,
+    law: Law,
+    state: Array,
+    plants: Plants,
+    margins: Margins,
+    simulation: Simulation,
+    first: bool,
+) -> None:
+    size, count = model.n + model.m, model.scene.fences
+    for i in range(model.k):
+        centre = at(simulation.flow.point, size + i)
+        frame(model.scene, size + i, False, centre - plants.radius[i], centre + plants.radius[i])
+    frame_signals(model.scene)
+    for t in range(simulation.ticks + 1):
+        bound_tick(model, law, margins, state, simulation.path, 0, 1, t)
+        for row in range(count):
+            found = nearness(model, row, t)
+            simulation.near[t * count + row] = (
+                found if first else max(found, simulation.near[t * count + row])
+            )
 
 
 @native
@@ -86,7 +120,7 @@ def nudge(model: Model, law: Law, plan: Plan, state: Array, box: Array, simulati
                     simulation.inputs[t, j, place % LANES] += (
                         direction(model, plan, block, j) * model.scale[n + j]
                     )
-        _run(model, law, plan.steps, state, simulation, simulation.nudged, batch, simulation.batches)
+        _run(model, law, plan.steps, state, simulation, simulation.nudged, batch, simulation.batches, -1)
 
 
 @native
@@ -106,6 +140,7 @@ def _run(
     path: Array,
     slot: int,
     slots: int,
+    side: int,
 ) -> None:
     n, m, flow = model.n, model.m, simulation.flow
     for i in range(n):
@@ -121,6 +156,9 @@ def _run(
                 wanted += law.gain[j, i] * at(flow.point, i)
             path[(t * (n + m) + n + j) * slots + slot] = wanted
             flow.point[n + j] = smaller(larger(wanted, model.low[n + j]), model.high[n + j])
+        expect(model.scene, flow, t * model.tick.stride, model.tick.stride, side)
         advance(model.tick, flow, model.tick.substeps, model.tick.h)
         for i in range(n):
+            if model.roaming[i]:
+                flow.point[i] = smaller(larger(at(flow.point, i), model.assumed[0, i]), model.assumed[1, i])
             path[(t * (n + m) + i) * slots + slot] = at(flow.point, i)

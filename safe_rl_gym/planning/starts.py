@@ -63,6 +63,15 @@ def move_on(model: Model, plan: Plan) -> None:
 
 
 @native
+def turn_back(model: Model, law: Law, turns: Array, plan: Plan) -> None:
+    """Give a plan of offsets the same effect on readings that are these whole turns less."""
+    for i in range(model.n):
+        for t in range(plan.steps + 1 if turns[i] else 0):
+            for j in range(model.m):
+                plan.inputs[t, j] += law.gain[j, i] * turns[i]
+
+
+@native
 def hand_over(model: Model, laws: Law, index: int, path: Array, ticks: int, plan: Plan) -> None:
     """Give a plan another regulator, which takes the same actions along the first lane of its simulated path."""
     old, new, size = laws[plan.backup], laws[index], model.n + model.m

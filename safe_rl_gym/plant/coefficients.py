@@ -21,7 +21,8 @@ _LOOSEST = 1.25  # a term whose bound is this much wider than its sampled values
 
 @dataclass(frozen=True, eq=False)
 class Coefficients:
-    equations: ca.Function  # (x, u, coefficients), in place of the declared (x, u, p)
+    equations: ca.Function  # the declared ones, with coefficients in place of the parameters
+    fences: ca.Function  # likewise
     of_parameters: ca.Function
     ranges: Array  # (2, k)
     members: tuple[tuple[int, ...], ...]  # the declared parameters in each
@@ -32,8 +33,14 @@ class Coefficients:
 
 
 def find_coefficients(declared: Declaration) -> Coefficients:
-    x, u, p = (ca.SX.sym("s", declared.equations.size1_in(i)) for i in range(3))
-    result = declared.equations(x, u, p)
+    n, world, (x, u, _, context, time) = declared.n_states, declared.world, declared.fences.sx_in()
+    p, signals, drives = map(
+        ca.SX.sym, "psd", [len(declared.parameter_names), world.n_signals, world.n_drives]
+    )
+    result = ca.vertcat(
+        declared.equations(x, u, ca.vertcat(p, signals, drives)),
+        declared.fences(x, u, ca.vertcat(p, signals), context, time),
+    )
     terms = terms_of(result, p)
     members = [tuple(np.flatnonzero(ca.which_depends(term, p, 1, False)).tolist()) for term in terms]
     uses = np.bincount([index for each in members for index in each], minlength=p.numel())
@@ -55,8 +62,10 @@ def find_coefficients(declared: Declaration) -> Coefficients:
     kept = [i for i in range(p.numel()) if ca.depends_on(result, p[i])]
     ranges = [*declared.parameter_ranges.T[kept], *(bound for _, _, bound in merged)]
     plain = ca.vcat([ca.SX(0, 1), *(p[i] for i in kept)])
+    unknown = ca.vertcat(plain, fresh, signals)
     return Coefficients(
-        equations=ca.Function("equations", [x, u, ca.vertcat(plain, fresh)], [result]),
+        equations=ca.Function("equations", [x, u, ca.vertcat(unknown, drives)], [result[:n]]),
+        fences=ca.Function("fences", [x, u, unknown, context, time], [result[n:, 0]]),
         of_parameters=ca.Function("coefficients", [p], [ca.vertcat(plain, *(term for term, _, _ in merged))]),
         ranges=np.reshape(ranges, (-1, 2)).T.copy(),
         members=(*((i,) for i in kept), *(inside for _, inside, _ in merged)),

@@ -1,28 +1,22 @@
-"""The user's description of the plant, checked and put into arrays."""
+"""The user's description of the plant: its keywords, and the form that `declaring` checks it into."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any, Literal, TypedDict
 
 import casadi as ca
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from safe_rl_gym.errors import ProblemError
-from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector, frozen
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_CONSTRAINTS, MAX_PARAMETERS, MAX_STATES
-from safe_rl_gym.tracing.trace import trace
+from safe_rl_gym.numerics.arrays import Array, Indices, as_numbers, frozen
+from safe_rl_gym.numerics.graphs import reads
+from safe_rl_gym.plant.arguments import Limits
+from safe_rl_gym.plant.context import Context
+from safe_rl_gym.plant.world import World
 
-_CHOICES = {
-    "parameters_change": ("reset", "never"),
-    "prior": ("nonlinear", "linear"),
-    "simulate_measurement": (False, True),
-}
-
-Limits = tuple[ArrayLike, ArrayLike]
-Goal = Sequence[float | None] | Mapping[int, float] | Array
+FixedGoal = Sequence[float | None] | Mapping[int, float] | Array
 Parameters = Mapping[str, float | tuple[float, float]]
 
 
@@ -33,7 +27,12 @@ class Options(TypedDict, total=False):
     """
 
     parameters_change: Literal["reset", "never"]  # whether each episode may have other values from the ranges
-    constraints: tuple[ArrayLike, ArrayLike] | None  # (C, d), shapes (k, n) and (k,): C x <= d
+    # g(x, u, p), whose values must be at most 0; or (C, d), of shapes (k, n) and (k,), for C x <= d
+    constraints: Callable[..., Any] | tuple[ArrayLike, ArrayLike] | None
+    signals: Mapping[str, tuple[float, float]] | None  # unknown, and anywhere in its range at each step
+    context: Mapping[str, ArrayLike] | None  # known, of fixed shape, and changeable while running
+    context_from: Callable[[Any, Mapping[str, Any]], Mapping[str, ArrayLike]] | None  # f(observation, info)
+    angles: Sequence[int] | None  # the states that wrap at 2 pi
     model_error: ArrayLike | None  # (n,) bound on what the equations leave out, per step, in state units
     operating_range: Limits | None  # (low, high), each (n,): where the equations hold
     sensor_noise: ArrayLike | None  # (n,) bound on |observed state - state|
@@ -45,7 +44,7 @@ class Options(TypedDict, total=False):
     prior_parameters: Mapping[str, float] | None  # the prior's parameters; by default, mid-range
     state_weights: ArrayLike | None  # (n,) the task cost is the sum of weight * (x - goal)^2
     action_weights: ArrayLike | None  # (m,) the planner adds weight * (u - holding action)^2
-    cost: Callable[..., Any] | None  # cost(x, u, goal), a number per step, in place of the state weights
+    cost: Callable[..., Any] | None  # cost(x, u, goal) or cost(x, u, goal, p), in place of the weights
     saturating_residual: Callable[..., Any] | None  # r(x) in the saturating cost 1 - exp(-|r|^2 / 2)
     backup_gain: ArrayLike | None  # (m, n) K in u = u_s + K (x - x_s), in place of the searched gain
     # law(x, p), a backup action of your own. p holds the middle of each range.
@@ -58,7 +57,10 @@ class Options(TypedDict, total=False):
 class Declaration:
     """The checked form of the user's arguments; see `Options`. None means "derive it"."""
 
-    equations: ca.Function  # (x, u, p) -> the state's derivative, or the next state
+    equations: ca.Function  # (x, u, [parameters, signals, drives]) -> the derivative, or the next state
+    fences: ca.Function  # (x, u, [parameters, signals], context, time) -> the values of constraints(x, u, p)
+    world: World
+    angles: NDArray[np.bool_]
     continuous: bool
     dt: float
     parameter_names: tuple[str, ...]  # the uncertain ones; fixed ones are constants in `equations`
@@ -83,7 +85,7 @@ class Declaration:
     simulate_measurement: bool
     state_weights: Array | None
     action_weights: Array | None
-    cost: ca.Function | None
+    cost: ca.Function | None  # (x, u, goal, context, time)
     saturating_residual: ca.Function | None
     backup_gain: Array | None
     backup: ca.Function | None  # x -> action
@@ -97,6 +99,17 @@ class Declaration:
     @property
     def n_actions(self) -> int:
         return len(self.action_low)
+
+    @property
+    def n_fences(self) -> int:
+        return int(self.fences.size1_out(0))
+
+    @cached_property
+    def fence_reads(self) -> NDArray[np.bool_]:
+        """(fences, n + m + 2): whether each reads each state, each action, the context and the time."""
+        inputs = self.fences.sx_in()
+        parts = [*ca.vertsplit(inputs[0]), *ca.vertsplit(inputs[1]), *inputs[3:]]
+        return reads(self.fences(*inputs), parts)
 
     @property
     def nominal_parameters(self) -> Array:
@@ -123,19 +136,41 @@ class Declaration:
         bounds = np.r_[self.state_high, -self.state_low, self.constraint_bounds]
         return rows, bounds, bounds + np.abs(rows) @ self.sensor_noise
 
-    def check_goal(self, goal: Goal) -> Array:
-        """The goal as a vector (n,), with NaN on the states that have none."""
+    def broken_fences(self, state: Array, action: Array | None, context: Context, time: float) -> Indices:
+        """Their indices, for the middle of each range. Without an action, those that read it are left out."""
+        n, values = self.n_states, np.r_[self.nominal_parameters, self.world.signal_ranges.mean(axis=0)]
+        taken = self.action_low if action is None else action
+        broken = ~(self.fences(state, taken, values, context.values, time).full().ravel() <= 0)
+        return np.flatnonzero(broken & ~self.fence_reads[:, n:-2].any(axis=1) if action is None else broken)
+
+    def sample_fences(self, z: Array) -> Array:
+        """Their values at rows of [state, action], by which two problems are told apart."""
+        n, world = self.n_states, self.world
+        unknown = np.r_[self.parameter_high, world.signal_ranges[1]]
+        found = [
+            self.fences(each[:n], each[n:], unknown, world.probe_context, (1 + i) ** 4 * self.dt).full()
+            for i, each in enumerate(z)
+        ]
+        return np.nan_to_num(np.reshape(found, (len(z), -1)))
+
+    def as_goal(self, goal: FixedGoal, name: str = "goal") -> Array:
+        """A vector (n,), with NaN on the states that have no goal."""
         n = self.n_states
         if isinstance(goal, Mapping):
             if not set(goal) <= set(range(n)):
-                raise ProblemError(f"goal's keys must be state indices from 0 to {n - 1}, got {list(goal)}")
+                raise ProblemError(f"{name}'s keys must be state indices from 0 to {n - 1}, got {list(goal)}")
             goal = [goal.get(index) for index in range(n)]
-        vector = np.atleast_1d(as_numbers(goal, "goal", ProblemError))
-        given = ~np.isnan(vector)
-        if vector.shape != (n,) or not given.any() or np.isinf(vector).any():
+        vector = np.atleast_1d(as_numbers(goal, name, ProblemError))
+        if vector.shape != (n,) or np.isnan(vector).all() or np.isinf(vector).any():
             raise ProblemError(
-                f"goal must have {n} entries, each a finite number or None, and at least one number; got {goal}"
+                f"{name} must have {n} entries, each a finite number or None, and at least one number; got {goal}"
             )
+        return vector
+
+    def check_goal(self, goal: FixedGoal) -> Array:
+        """`as_goal`, for one that must lie within the limits that never change."""
+        vector = self.as_goal(goal)
+        given = ~np.isnan(vector)
         for limits, low, high in [
             ("state_limits", self.state_low, self.state_high),
             ("operating_range", self.operating_low, self.operating_high),
@@ -146,193 +181,9 @@ class Declaration:
                     f"[{low[i]:g}, {high[i]:g}]: move the goal inside, or widen the limits"
                 )
         decided = ~self.constraint_rows[:, ~given].any(axis=1)
-        for k in np.flatnonzero(
-            decided & (self.constraint_rows @ np.nan_to_num(vector) > self.constraint_bounds)
-        ):
+        outside = decided & (self.constraint_rows @ np.nan_to_num(vector) > self.constraint_bounds)
+        broken = self.broken_fences(np.nan_to_num(vector), None, self.world.context, 0)
+        undecided = self.fence_reads[:, np.r_[~given, [True] * (self.n_actions + 2)]].any(axis=1)
+        for k in [*np.flatnonzero(outside), *broken[~undecided[broken]]]:
             raise ProblemError(f"the goal is outside row {k} of `constraints`: move it inside the limits")
         return frozen(vector)
-
-
-def declare(
-    function: Callable[..., Any],
-    continuous: bool,
-    dt: float,
-    parameters: Parameters | None,
-    state_limits: Limits,
-    action_limits: Limits,
-    options: Options,
-) -> Declaration:
-    for key in options.keys() - Options.__annotations__.keys():
-        raise TypeError(
-            f"unknown keyword {key!r}; the optional ones are {', '.join(Options.__annotations__)}"
-        )
-    if not (isinstance(dt, Real) and 0 < dt < np.inf):
-        raise ProblemError(f"dt must be a positive number of seconds, got {dt!r}")
-    state_low, state_high = _limits(state_limits, "state_limits")
-    action_low, action_high = _limits(action_limits, "action_limits")
-    n, m = len(state_low), len(action_low)
-    _refuse_beyond(n, MAX_STATES, "states")
-    _refuse_beyond(m, MAX_ACTIONS, "actions")
-    if not np.isfinite([action_low, action_high]).all():
-        raise ProblemError("action_limits must be finite: give the most that the actuator can deliver")
-
-    ranges = {name: _range(name, value) for name, value in (parameters or {}).items()}
-    uncertain = tuple(name for name, (low, high) in ranges.items() if low < high)
-    _refuse_beyond(len(uncertain), MAX_PARAMETERS, "uncertain parameters")
-    prior = {name: np.mean(ranges[name]) for name in uncertain} | dict(options.get("prior_parameters") or {})
-    for name in prior.keys() - set(uncertain):
-        raise ProblemError(f"prior_parameters names {name!r}, which has no range in `parameters`")
-    for key, choices in _CHOICES.items():
-        if options.get(key, choices[0]) not in choices:
-            raise ProblemError(f"{key} must be {choices[0]!r} or {choices[1]!r}, got {options.get(key)!r}")
-
-    x, u, p = ca.SX.sym("x", n), ca.SX.sym("u", m), ca.SX.sym("p", len(uncertain))
-    values = {name: p[uncertain.index(name)] if name in uncertain else ranges[name][0] for name in ranges}
-
-    def amounts(key: str, size: int) -> Array | None:
-        return _amounts(options.get(key), size, key)
-
-    def amounts_or_zero(key: str, size: int) -> Array:
-        given = amounts(key, size)
-        return np.zeros(size) if given is None else given
-
-    rows, bounds = _constraints(options.get("constraints"), n)
-    operating = options.get("operating_range")
-    operating_low, operating_high = _limits(
-        state_limits if operating is None else operating, "operating_range"
-    )
-    if (
-        len(operating_low) != n
-        or (np.maximum(operating_low, state_low) >= np.minimum(operating_high, state_high)).any()
-    ):
-        raise ProblemError(f"operating_range must cover {n} states, and overlap state_limits on each")
-    states = np.maximum(operating_low, state_low), np.minimum(operating_high, state_high)
-    actions = action_low, action_high
-    result = trace(function, "the model", x, u, values, limits=[states, actions, ranges])
-    if result.numel() != n:
-        raise ProblemError(f"the model returns {result.numel()} values, but state_limits has {n} states")
-    names = tuple(map(str, options.get("state_names") or [f"x[{i}]" for i in range(n)]))
-    if len(names) != n:
-        raise ProblemError(f"state_names must have {n} entries, got {len(names)}")
-    if options.get("cost") is not None and options.get("state_weights") is not None:
-        raise ProblemError("give `cost` or `state_weights`, not both")
-    if amounts_or_zero("measurement_noise", n).any() and options.get("measurement_key") is None:
-        raise ProblemError(
-            "measurement_noise describes the reading named by measurement_key, and none is named. For noise on "
-            "the observation itself, declare its bound as sensor_noise"
-        )
-    return Declaration(
-        equations=ca.Function("equations", [x, u, p], [result], {"cse": True}),
-        continuous=continuous,
-        dt=float(dt),
-        parameter_names=uncertain,
-        parameter_low=np.array([ranges[name][0] for name in uncertain]),
-        parameter_high=np.array([ranges[name][1] for name in uncertain]),
-        one_plant=options.get("parameters_change") == "never" or not uncertain,
-        prior_parameters=as_vector(list(prior.values()), len(uncertain), "prior_parameters", ProblemError),
-        linear_prior=options.get("prior") == "linear",
-        state_low=state_low,
-        state_high=state_high,
-        action_low=action_low,
-        action_high=action_high,
-        constraint_rows=rows,
-        constraint_bounds=bounds,
-        operating_low=np.maximum(operating_low, state_low),
-        operating_high=np.minimum(operating_high, state_high),
-        model_error=amounts("model_error", n),
-        sensor_noise=amounts_or_zero("sensor_noise", n),
-        disturbance=amounts_or_zero("disturbance", m),
-        measurement_noise=amounts_or_zero("measurement_noise", n),
-        measurement_key=options.get("measurement_key"),
-        simulate_measurement=bool(options.get("simulate_measurement")),
-        state_weights=amounts("state_weights", n),
-        action_weights=amounts("action_weights", m),
-        cost=_cost(options.get("cost"), x, u, states, actions),
-        saturating_residual=_residual(options.get("saturating_residual"), x, states),
-        backup_gain=_gain(options.get("backup_gain"), m, n),
-        backup=_law(options.get("backup"), x, m, ranges, states),
-        state_from_observation=options.get("state_from_observation"),
-        state_names=names,
-    )
-
-
-def _refuse_beyond(count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise ProblemError(f"the problem has {count} {what}, and the limit is {limit}: reduce the model")
-
-
-def _limits(limits: Limits, name: str) -> tuple[Array, Array]:
-    pair = as_numbers(limits, f"{name}, a pair (low, high) of equal length,", ProblemError)
-    if pair.ndim not in (1, 2) or len(pair) != 2 or not pair.size:
-        raise ProblemError(f"{name} must be a pair (low, high) of vectors, got shape {pair.shape}")
-    low, high = pair.reshape(2, -1)
-    if not (low < high).all():
-        raise ProblemError(f"{name} needs low < high everywhere (np.inf for no limit), got {low} and {high}")
-    return low, high
-
-
-def _range(name: str, value: Any) -> tuple[float, float]:
-    ends = as_numbers(value, f"parameter {name!r}", ProblemError).ravel()
-    if len(ends) not in (1, 2) or not np.isfinite(ends).all() or ends[0] > ends[-1]:
-        raise ProblemError(f"parameter {name!r} must be a number or a finite (low, high), got {value!r}")
-    return float(ends[0]), float(ends[-1])
-
-
-def _amounts(value: Any, size: int, name: str) -> Array | None:
-    if value is None:
-        return None
-    vector = as_vector([value] * size if isinstance(value, Real) else value, size, name, ProblemError)
-    if (vector < 0).any():
-        raise ProblemError(f"{name} must not be negative, got {vector}")
-    return vector
-
-
-def _constraints(pair: tuple[ArrayLike, ArrayLike] | None, n: int) -> tuple[Array, Array]:
-    if pair is None:
-        return np.zeros((0, n)), np.zeros(0)
-    rows = np.atleast_2d(as_numbers(pair[0], "constraints", ProblemError))
-    if len(pair) != 2 or rows.shape[1:] != (n,) or not (np.isfinite(rows).all() and rows.any(axis=1).all()):
-        raise ProblemError(
-            f"constraints must be (C, d) for C x <= d, with finite non-zero rows of length {n}"
-        )
-    _refuse_beyond(len(rows), MAX_CONSTRAINTS, "rows of `constraints`")
-    return rows, as_vector(pair[1], len(rows), "the bounds d of `constraints`", ProblemError)
-
-
-def _gain(value: ArrayLike | None, m: int, n: int) -> Array | None:
-    if value is None:
-        return None
-    gain = np.atleast_2d(as_numbers(value, "backup_gain", ProblemError))
-    if gain.shape != (m, n) or not np.isfinite(gain).all():
-        raise ProblemError(f"backup_gain must be finite, of shape ({m}, {n}); got shape {gain.shape}")
-    return gain
-
-
-def _law(
-    law: Callable[..., Any] | None, x: ca.SX, m: int, ranges: dict[str, tuple[float, float]], states: Limits
-) -> ca.Function | None:
-    if law is None:
-        return None
-    middle = {name: (low + high) / 2 for name, (low, high) in ranges.items()}
-    action = trace(law, "backup(x, p)", x, middle, limits=[states, ranges])
-    if action.numel() != m:
-        raise ProblemError(f"backup(x, p) returns {action.numel()} values, but action_limits has {m} actions")
-    return ca.Function("backup", [x], [action])
-
-
-def _cost(
-    cost: Callable[..., Any] | None, x: ca.SX, u: ca.SX, states: Limits, actions: Limits
-) -> ca.Function | None:
-    if cost is None:
-        return None
-    goal = ca.SX.sym("goal", x.numel())
-    value = trace(cost, "cost(x, u, goal)", x, u, goal, limits=[states, actions, states])
-    if value.numel() != 1:
-        raise ProblemError(f"cost(x, u, goal) must return one number, got {value.numel()}")
-    return ca.Function("cost", [x, u, goal], [value])
-
-
-def _residual(residual: Callable[..., Any] | None, x: ca.SX, states: Limits) -> ca.Function | None:
-    if residual is None:
-        return None
-    return ca.Function("residual", [x], [trace(residual, "saturating_residual(x)", x, limits=[states])])

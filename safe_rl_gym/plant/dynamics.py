@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -20,14 +21,24 @@ _EXACT_STRIDE = 8  # a user's step is repeated up to this often. Beyond that, in
 _SLOW_STEP = 0.1  # provided that no mode changes by more than this share in one step
 
 
+class Surroundings(NamedTuple):
+    """The last inputs of the equations."""
+
+    expected: Array  # the signals and the drives, where none are given
+    drives: int  # these may change within a step, so the enclosure takes no slope on them
+
+
 class Rate:
     """A state's rate of change, as kernels: enclosed on a box, and integrated over a substep."""
 
-    def __init__(self, x: Symbolic, others: Symbolic, rate: Symbolic, stages: int, mixes: Array) -> None:
+    def __init__(
+        self, x: Symbolic, others: Symbolic, rate: Symbolic, stages: int, mixes: Array, around: Surroundings
+    ) -> None:
+        self.around = around
         inputs, h = ca.vertcat(x, others), ca.SX.sym("h")
         centre, radius = ca.SX.sym("centre", inputs.numel()), ca.SX.sym("radius", inputs.numel() + len(mixes))
         sums = np.pad(mixes, [(0, 0), (x.numel(), others.numel() - mixes.shape[1])])
-        value, remainder, slopes = enclose(inputs, rate, centre, radius, sums)
+        value, remainder, slopes = enclose(inputs, rate, centre, radius, sums, around.drives)
         self.rows, self.columns = (np.array(each, np.int64) for each in slopes.sparsity().get_triplet())
         self.enclosure = Kernel.of([centre, radius], [value, remainder, *slopes.nonzeros()])
         self.bends = np.array(
@@ -55,10 +66,15 @@ class Clock:
     carry: float = 1.0  # see `Stepper`
 
     def step_many(self, z: Array, coefficients: Array, refinement: int = 1) -> Array:
-        """(..., n + m) and (..., k) -> (..., n), with `refinement` times the integrator's substeps."""
+        """(..., n + m) and (..., k) -> (..., n), with `refinement` times the integrator's substeps.
+
+        Signals and drives may follow the coefficients.
+        """
         shape = np.broadcast_shapes(z.shape[:-1], coefficients.shape[:-1])
         points = np.empty((*shape, self.rate.inputs))
-        points[..., : z.shape[-1]], points[..., z.shape[-1] :] = z, coefficients
+        points[..., self.rate.inputs - len(self.rate.around.expected) :] = self.rate.around.expected
+        points[..., : z.shape[-1]] = z
+        points[..., z.shape[-1] : z.shape[-1] + coefficients.shape[-1]] = coefficients
         advance_many(self._stepper, _scratch(), points.reshape(-1, self.rate.inputs), refinement)
         return points[..., : self.rate.n]
 
@@ -71,10 +87,11 @@ class Clock:
         ]
         return ((ends[1] - ends[0]) / (high - low)[..., None]).mT
 
-    def write(self, steppers: np.ndarray, **errors: Array) -> None:
+    def write(self, steppers: np.ndarray, within: bool = False, **errors: Array) -> None:
         rate = self.rate
         fill(steppers, n=rate.n, inputs=rate.inputs, stages=rate.stages, mixes=len(rate.mixes), **errors)
         fill(steppers, stride=self.stride, substeps=self.substeps, h=self.h, carry=self.carry)
+        fill(steppers, within=within or self.stride > 1)
         fill(steppers, substep=rate.substep.address, rate=rate.enclosure.address)
         fill(steppers, count=len(rate.rows), rows=rate.rows, columns=rate.columns)
 
@@ -91,8 +108,8 @@ class Clock:
 class Dynamics:
     """Makes the clocks for one plant's equations."""
 
-    def __init__(self, equations: ca.Function, continuous: bool, dt: float) -> None:
-        self._equations, self._continuous, self._dt = equations, continuous, dt
+    def __init__(self, equations: ca.Function, continuous: bool, dt: float, around: Surroundings) -> None:
+        self._equations, self._continuous, self._dt, self._around = equations, continuous, dt, around
         self._mixes = find_mixes(equations)
         self._rate = self._build_rate(integrated=continuous)
 
@@ -119,7 +136,7 @@ class Dynamics:
             # To second order, many small steps follow the change that is made half a step earlier.
             earlier = x - rate / 2
             rate = f(earlier, u, p) - earlier
-        return Rate(x, ca.vertcat(u, p), rate, 4 if integrated else 1, self._mixes)
+        return Rate(x, ca.vertcat(u, p), rate, 4 if integrated else 1, self._mixes, self._around)
 
 
 def find_mixes(equations: ca.Function) -> Array:

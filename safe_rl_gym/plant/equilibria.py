@@ -2,10 +2,10 @@
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.coefficients import Coefficients
 from safe_rl_gym.plant.declaration import Declaration
 
 _ITERATIONS, _SLIDING_ITERATIONS = 40, 15
@@ -15,15 +15,28 @@ _ACROSS_DEAD_BAND = 0.6  # in half-ranges of an action
 
 
 class Equilibria:
-    """Newton's method on the equilibrium condition, over z = [state, action], from many starts at once."""
+    """Newton's method on the equilibrium condition, over z = [state, action], from many starts at once.
 
-    def __init__(self, declared: Declaration, coefficients: Coefficients) -> None:
-        self._declared, n = declared, declared.n_states
+    `others` is the equations' third argument. A `roaming` state need not rest, and one with a `pinned` value has it.
+    """
+
+    def __init__(
+        self,
+        declared: Declaration,
+        equations: ca.Function,
+        others: Array,
+        roaming: NDArray[np.bool_],
+        pinned: Array,
+    ) -> None:
+        self._declared, self._pinned, n = declared, pinned, declared.n_states
         z = ca.SX.sym("z", n + declared.n_actions)
-        change = coefficients.equations(z[:n], z[n:], coefficients.ranges.mean(axis=0))
-        self._change = ca.Function(
-            "change", [z], [declared.dt * change if declared.continuous else change - z[:n]]
+        x = ca.vcat([z[i] if np.isnan(value) else ca.SX(value) for i, value in enumerate(pinned)])
+        change = (
+            declared.dt * equations(x, z[n:], others)
+            if declared.continuous
+            else equations(x, z[n:], others) - x
         )
+        self._change = ca.Function("change", [z], [ca.densify(change * ca.DM(1.0 - roaming))])
         self.low = np.r_[declared.operating_low, declared.action_low]
         self.high = np.r_[declared.operating_high, declared.action_high]
 
@@ -86,6 +99,7 @@ class Equilibria:
             z[going] = np.where(np.abs(moved) < 1e-10 * scale, 0, moved)  # friction switches at exactly zero
 
         rounding = 1e-8 * scale
+        z[:, :n] = np.where(np.isnan(self._pinned), z[:, :n], self._pinned)
         z = z[found & ((self.low - rounding <= z) & (z <= self.high + rounding)).all(axis=1)].clip(
             self.low, self.high
         )

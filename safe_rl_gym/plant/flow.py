@@ -18,9 +18,10 @@ class Stepper(Record):
     """
 
     n: int
-    inputs: int  # states, actions and coefficients
+    inputs: int  # states, actions, coefficients, signals and drives
     mixes: int
     stride: int
+    within: int  # whether the motion between a tick's ends is looked at, as it always is in a stride
     substeps: int
     stages: int
     h: float
@@ -44,7 +45,7 @@ class Affine(Record):
 
 
 class Flow(Record):
-    """Fill `centre` and `radius` with a box of [state, action, coefficients], and read the result in `following`."""
+    """Fill `centre` and `radius` with a box of the inputs, and read the result in `following`."""
 
     centre: Annotated[Array, MAX_INPUTS, LANES]
     radius: Annotated[Array, MAX_INPUTS, LANES]
@@ -53,7 +54,7 @@ class Flow(Record):
     allowance: Annotated[Array, MAX_STATES, LANES]  # its remainder's part for integration and model error
     guide: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # see `enclose_step`
     spread: Annotated[Array, MAX_STATES, LANES]
-    bulge: Annotated[Array, MAX_STATES, LANES]  # how far the steps within a stride stray from its chord
+    bulge: Annotated[Array, MAX_STATES, LANES]  # how far the motion within a tick strays from its chord
     detour: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # how far each slope turns back in a stride
     widening: Annotated[Array, MAX_STATES]  # added to each step's error, while the model is in doubt
     point: Annotated[Array, MAX_INPUTS + 1, LANES]  # `advance` works on this
@@ -105,7 +106,7 @@ def enclose_step(stepper: Stepper, flow: Flow, width: int, guided: bool) -> None
     result = flow.following
     _enclose_map(stepper, flow, width, guided, result)
     estimate_at_centre(stepper, flow)
-    if stepper.stride > 1:
+    if stepper.within:
         _widen_bulge(stepper.n, flow, width)
     _add_model_error(stepper, flow, width)
     for i in range(stepper.n):
@@ -116,7 +117,7 @@ def enclose_step(stepper: Stepper, flow: Flow, width: int, guided: bool) -> None
 def _enclose_map(stepper: Stepper, flow: Flow, width: int, guided: bool, result: Affine) -> None:
     """The integrator's own result, substep by substep."""
     _enclose_substep(stepper, flow, flow.centre, flow.radius, width, guided, result)
-    if stepper.stride > 1:
+    if stepper.within:
         _follow_slopes(stepper.n, flow, width, True)
     for done in range(1, stepper.substeps):
         for j in range(stepper.inputs):
@@ -130,7 +131,7 @@ def _enclose_map(stepper: Stepper, flow: Flow, width: int, guided: bool, result:
             flow.point[i], flow.start_radius[i] = at(result.value, i), radius
         _enclose_substep(stepper, flow, flow.point, flow.start_radius, width, False, flow.substep)
         _chain(stepper.n, width, flow.substep, result, flow.stage)
-        if stepper.stride > 1:
+        if stepper.within:
             _follow_slopes(stepper.n, flow, width, False)
 
 
@@ -249,7 +250,7 @@ def estimate_at_centre(stepper: Stepper, flow: Flow) -> None:
     for i in range(n):
         flow.coarse[i], flow.point[i] = at(flow.point, i), at(flow.centre, i)
     count, h = (2 * stepper.substeps, stepper.h / 2) if integrated else (stepper.substeps, stepper.h)
-    if stepper.stride > 1:
+    if stepper.within:
         looks = max(count, min(stepper.stride, _LEAST_LOOKS)) if integrated else count
         _measure_bulge(stepper, flow, looks, h * count / looks)
     else:

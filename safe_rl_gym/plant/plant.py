@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import casadi as ca
 import numpy as np
@@ -11,10 +12,12 @@ from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.coefficients import find_coefficients
 from safe_rl_gym.plant.declaration import Declaration
-from safe_rl_gym.plant.dynamics import MAX_SUBSTEPS, Clock, Dynamics
+from safe_rl_gym.plant.dynamics import MAX_SUBSTEPS, Clock, Dynamics, Surroundings
 from safe_rl_gym.plant.equilibria import Equilibria
-from safe_rl_gym.plant.scales import find_reach, find_scale
-from safe_rl_gym.plant.symmetry import find_periods, find_symmetries
+from safe_rl_gym.plant.roaming import find_assumed, find_world, signals_of
+from safe_rl_gym.plant.scales import drive_far, find_reach, find_scale, lqr_gain
+from safe_rl_gym.plant.scene_kernels import SceneKernels
+from safe_rl_gym.plant.symmetry import check_angles, find_periods, find_symmetries
 
 FLOAT32_ROUNDING = 2e-7  # of a value: a few roundings, as a simulator may also compute in float32
 _MOST_ROUNDING = 1e-3  # of a scale. Allowing for more would slow a plant that is read in float64
@@ -24,6 +27,7 @@ STATE_SECANT, ACTION_SECANT = 0.04, 0.3
 _CORNERS = 16
 _EQUILIBRIA, _EQUILIBRIA_PER_ACTION = 60, 40
 _VALUES_ALONG_RANGE = 9
+_FURTHEST_RESTS, _GAP = 24, 0.15  # of the way to the furthest one
 
 
 class Plant:
@@ -32,6 +36,10 @@ class Plant:
     anchor: the nominal equilibrium nearest to the goal, over z.
     equilibria: others, spread over the limits, (count, n + m).
     symmetric: (n,) true for a state on which the dynamics do not depend, such as a cart's position.
+    world, roaming: (n,) true for a state of the world, and for those and the drifting ones; see `roaming`.
+    assumed: (2, n) the range that each state keeps by itself.
+    ridden: (signals,) true for one that moves the world.
+    expected: the signals and the drives that the design and the plans reckon with.
     periods: (n,) 2 pi for an angle without limits, and otherwise 0.
     settable: (n,) true for a state that differs between equilibria, as a position does and a speed does not.
     scale: the size of each entry's range, over z.
@@ -43,14 +51,30 @@ class Plant:
     step: the plant over one sampling period.
     """
 
-    def __init__(self, declared: Declaration, goal: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        declared: Declaration,
+        goal: Array,
+        rng: np.random.Generator,
+        drifting: NDArray[np.bool_] | None = None,
+    ) -> None:
         self.declared, self.coefficients = declared, find_coefficients(declared)
         self.n, self.m, self.k = n, m, k = declared.n_states, declared.n_actions, len(self.coefficients)
-        self._dynamics = Dynamics(self.coefficients.equations, declared.continuous, declared.dt)
-        self._search = Equilibria(declared, self.coefficients)
+        self.drives = declared.world.n_drives
+        self.nominal, self.world = self.coefficients.ranges.mean(axis=0), find_world(declared, rng)
+        self.roaming = self.world if drifting is None else self.world | drifting
+        self.assumed, self.ridden = find_assumed(declared, self.world, rng), signals_of(declared, self.world)
+        self.expected, equations = declared.world.typical.copy(), self.coefficients.equations
+        self.expected[np.flatnonzero(self.ridden)] = np.clip(0, *declared.world.signal_ranges)[self.ridden]
+        around = Surroundings(self.expected, self.drives)
+        self._dynamics = Dynamics(equations, declared.continuous, declared.dt, around)
+        self._scenes: dict[bool, SceneKernels] = {}
+        at_rest = np.where(self.world, np.clip(0, *self.assumed), np.nan)
+        self._search = Equilibria(
+            declared, equations, np.r_[self.nominal, self.expected], self.roaming, at_rest
+        )
         self.low, self.high = self._search.low, self._search.high
         self.anchor, rough = self._search.near_goal(goal, rng)
-        self.nominal = self.coefficients.ranges.mean(axis=0)
         estimate = self.nominal
         if not np.allclose(declared.prior_parameters, declared.nominal_parameters, rtol=1e-12, atol=0):
             estimate = self.coefficients.of_parameters(declared.prior_parameters).full().ravel()
@@ -79,6 +103,10 @@ class Plant:
 
         self.periods = find_periods(declared, self.anchor, self.scale, rng)
         self.scale[:n][self.periods > 0] = np.pi
+        check_angles(
+            declared, *np.clip(self.anchor + np.outer([-1, 1], self.scale), self.low, self.high), rng
+        )
+        self._size_up_open_ground()
         starts = self._search.scatter(
             self.anchor, self.scale, rng, _EQUILIBRIA + _EQUILIBRIA_PER_ACTION * min(m, 3)
         )
@@ -109,6 +137,11 @@ class Plant:
     def clock(self, stride: int) -> Clock:
         return self._dynamics.clock(stride, self._fastest)
 
+    def scene(self, stride: int) -> SceneKernels:
+        if (strided := stride > 1) not in self._scenes:
+            self._scenes[strided] = SceneKernels(self.declared, self.coefficients, self.scale, strided)
+        return self._scenes[strided]
+
     def linearise(self, clock: Clock, z: Array, coefficients: Array) -> Array:
         """(..., n, n + m): the next state's slopes about z, in the user's units."""
         widths = self.scale * np.r_[np.full(self.n, STATE_SECANT), np.full(self.m, ACTION_SECANT)]
@@ -118,8 +151,9 @@ class Plant:
         return np.nan_to_num(slopes, posinf=0, neginf=0)
 
     def scaled(self, slopes: Array) -> tuple[Array, Array]:
-        """The matrices a and b of `linearise`, with states and actions in scales."""
+        """The matrices a and b of `linearise`, in scales. No backup looks at a roaming state, so it has none."""
         slopes = slopes * self.scale / self.scale[: self.n, None]
+        slopes[..., self.roaming, :] = slopes[..., np.flatnonzero(self.roaming)] = 0
         return slopes[..., : self.n], slopes[..., self.n :]
 
     def rest_point(self, goal: Array) -> Array:
@@ -128,6 +162,19 @@ class Plant:
         target = np.where(has_goal, np.r_[goal, np.zeros(self.m)], self.anchor)
         nearest = self._search.nearest(target, self.scale, np.where(has_goal, 1, 1e-4), self.anchor[None])
         return np.where(has_goal, target, nearest[0]) if len(nearest) else target
+
+    def rests_on_the_way(self) -> bool:
+        """Whether it can rest halfway between the anchor and each other equilibrium. A weak pendulum cannot."""
+        places = np.r_[self.settable & ~self.symmetric, np.zeros(self.m, bool)]
+        spans = np.abs((self.equilibria - self.anchor) / self.scale)[:, places].max(axis=1, initial=0)
+        halfway = (self.equilibria[np.argsort(-spans)[:_FURTHEST_RESTS]] + self.anchor) / 2
+        if not places.any() or not len(halfway):
+            return True
+        rests = np.vstack(
+            [self._search.nearest(halfway, self.scale, np.where(places, 1, 1e-4)), self.equilibria]
+        )
+        gaps = np.abs((halfway[:, None] - rests) / self.scale)[..., places].max(axis=2).min(axis=1)
+        return bool((gaps <= _GAP * spans.max() + 1e-6).all())
 
     def _measure(self, slopes: Array) -> None:
         n, half = self.n, (self.high - self.low)[self.n :] / 2
@@ -141,11 +188,19 @@ class Plant:
         limits = np.array([self.low[:n], self.high[:n]])
         self.scale = np.r_[find_scale(a, b, self.reach, limits, self.anchor[:n], self.symmetric), half]
 
+    def _size_up_open_ground(self) -> None:
+        a, b = self.scaled(self.linearise(self.step, self.anchor, self.nominal))
+        free = self.symmetric & np.isinf(self.high - self.low)[: self.n] & (self.periods == 0)
+        if free.any() and lqr_gain(a, b, np.ones(self.n)) is None:
+            step = partial(self.step.step_many, coefficients=self.nominal)
+            self.scale = drive_far(step, self.anchor, self.scale, self.reach, free)
+
     def _fastest_mode(self) -> float:
         """Per step, at the anchor. Safety does not rest on it, as the integrator's error is allowed for."""
         f, n = self.coefficients.equations, self.n
         x, u, p = (ca.SX.sym("s", f.size1_in(i)) for i in range(3))
         rate = self.declared.dt * f(x, u, p) if self.declared.continuous else f(x, u, p) - x
         jacobian = ca.Function("jacobian", [x, u, p], [ca.jacobian(rate, x)])
-        matrices = [jacobian(self.anchor[:n], self.anchor[n:], plant).full() for plant in self.corners]
+        z = self.anchor
+        matrices = [jacobian(z[:n], z[n:], np.r_[plant, self.expected]).full() for plant in self.corners]
         return float(np.abs(np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0))).max())

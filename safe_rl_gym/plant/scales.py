@@ -1,5 +1,7 @@
 """The natural size of each state, which makes every later step independent of units."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
@@ -7,6 +9,7 @@ from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 from safe_rl_gym.numerics.arrays import Array
 
 _LONG_DRIVE = 12  # steps at a typical speed
+_POINTS = 200
 _UNSTEERED = 100  # steps in which a state that no action moves is taken to cross its range
 
 
@@ -52,6 +55,22 @@ def find_scale(
         room = np.where(unbounded, far, room)
         scale = _swing(a, b, room, reach)
     return np.where(limited, room, scale)
+
+
+def drive_far(
+    step: Callable[[Array], Array], anchor: Array, scale: Array, reach: Array, free: NDArray[np.bool_]
+) -> Array:
+    """`scale`, with a long drive for each `free` state. Slopes at rest do not show where a wheeled robot can go."""
+    n = len(free)
+    z = anchor + scale * np.random.default_rng(0).uniform(-1, 1, (_POINTS, len(scale)))
+    speeds = np.nan_to_num(np.abs(step(z) - z[:, :n]), posinf=0).max(axis=0)
+    accelerated = ~free & (reach > speeds / 4)
+    steps = max(_LONG_DRIVE, 3 * (scale[:n] / reach)[accelerated].min(initial=_UNSTEERED))
+    return np.where(
+        np.r_[free & (speeds > 0), np.zeros(len(scale) - n, bool)],
+        np.resize(steps * speeds, len(scale)),
+        scale,
+    )
 
 
 def _swing(a: Array, b: Array, room: Array, reach: Array) -> Array:

@@ -1,17 +1,18 @@
 """Finding the states on which the dynamics do not depend, such as a cart's position, or only as an angle."""
 
+from collections.abc import Callable
+
 import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
 
+from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.graphs import behind_jumps
 from safe_rl_gym.plant.declaration import Declaration
 
-# An operation that jumps has a zero derivative, which hides that its result depends on its argument.
-_JUMPS = {
-    *(ca.OP_SIGN, ca.OP_COPYSIGN, ca.OP_FLOOR, ca.OP_CEIL, ca.OP_FMOD, ca.OP_REMAINDER, ca.OP_CALL),
-    *(ca.OP_LT, ca.OP_LE, ca.OP_EQ, ca.OP_NE, ca.OP_NOT, ca.OP_AND, ca.OP_OR, ca.OP_IF_ELSE_ZERO),
-}
+_TURN = 2 * np.pi
+_POINTS = 200  # at which a declared angle is tested
 
 
 def find_symmetries(declared: Declaration) -> NDArray[np.bool_]:
@@ -21,45 +22,68 @@ def find_symmetries(declared: Declaration) -> NDArray[np.bool_]:
     jacobian = ca.jacobian(equations(x, u, p), x)
     if not declared.continuous:
         jacobian -= ca.SX.eye(n)
-    hidden = states_behind_jumps(equations)
-    return np.array([jacobian[:, i].is_zero() and i not in hidden for i in range(n)])
+    return np.array([jacobian[:, i].is_zero() for i in range(n)]) & ~states_behind_jumps(equations).any(
+        axis=0
+    )
 
 
 def find_periods(declared: Declaration, anchor: Array, scale: Array, rng: np.random.Generator) -> Array:
-    """(n,) 2 pi for each unlimited state that the equations see only as an angle, and 0 for the others.
+    """(n,) 2 pi for each unlimited state that is declared as an angle, or that the equations see only as one.
 
     It tells which backup to try after a full turn. Safety does not rest on it.
     """
-    n, turn = declared.n_states, 2 * np.pi
+    n = declared.n_states
     z = anchor + scale * rng.uniform(-0.3, 0.3, (8, len(anchor)))
+    change = _change_at(declared, z, np.r_[declared.nominal_parameters, declared.world.typical])
+    alike = [_is_alike(change, move) and not _is_alike(change, move / 7) for move in _TURN * np.eye(n)]
+    unlimited = np.isinf([declared.operating_low, declared.operating_high]).all(axis=0)
+    return _TURN * ((np.array(alike) | declared.angles) & unlimited)
 
-    def change(states: Array) -> Array:
-        result = declared.equations(states.T, z[:, n:].T, declared.nominal_parameters).full().T
+
+def check_angles(declared: Declaration, low: Array, high: Array, rng: np.random.Generator) -> None:
+    """A reading does not tell the turn of an angle without limits, so nothing may depend on that turn."""
+    n, world = declared.n_states, declared.world
+    turning = np.flatnonzero(declared.angles & np.isinf(declared.operating_high - declared.operating_low))
+    if not len(turning):
+        return
+    z, unknown = (
+        rng.uniform(low, high, (_POINTS, len(low))),
+        np.r_[declared.parameter_high, world.signal_ranges[1]],
+    )
+
+    def limits(move: Array) -> Array:
+        states = (z[:, :n] + move).T
+        fences = declared.fences(states, z[:, n:].T, unknown, world.context.values, 0).full()
+        return np.vstack([fences.reshape(-1, _POINTS), declared.constraint_rows @ states]).T
+
+    change = _change_at(declared, z, np.r_[unknown, world.typical[world.n_signals :]])
+    for i in turning:
+        name, move = declared.state_names[i], _TURN * np.eye(n)[i]
+        if np.isfinite([declared.operating_low[i], declared.operating_high[i]]).any():
+            raise ProblemError(f"{name} is in `angles`, so it needs a limit on both sides or on neither")
+        for what, function in [("the equations change", change), ("`constraints` change", limits)]:
+            if not _is_alike(function, move):
+                raise ProblemError(
+                    f"{name} is in `angles`, but {what} when it takes a full turn. Write them with its sine and "
+                    "cosine, and do not wrap it in a step"
+                )
+
+
+def states_behind_jumps(equations: ca.Function) -> NDArray[np.bool_]:
+    """(results, n): whether a result jumps with a state, which is the function's first argument."""
+    inputs = equations.sx_in()
+    return behind_jumps(equations(*inputs), ca.vertsplit(inputs[0]))
+
+
+def _change_at(declared: Declaration, z: Array, others: Array) -> Callable[[Array], Array]:
+    def change(move: Array) -> Array:
+        states = z[:, : len(move)] + move
+        result = declared.equations(states.T, z[:, len(move) :].T, others).full().T
         return result if declared.continuous else result - states
 
-    here = change(z[:, :n])
-    rounding = 1e-9 * np.abs(here).max(axis=0)
-
-    def is_alike(move: Array) -> bool:
-        return bool((np.abs(change(z[:, :n] + move) - here) <= rounding).all())
-
-    alike = [is_alike(move) and not is_alike(move / 7) for move in turn * np.eye(n)]
-    unlimited = np.isinf([declared.operating_low, declared.operating_high]).all(axis=0)
-    return turn * (np.array(alike) & unlimited)
+    return change
 
 
-def states_behind_jumps(equations: ca.Function) -> set[int]:
-    states_in: dict[int, set[int]] = {}  # by the graph's work slot
-    behind_jumps: set[int] = set()
-    for k in range(equations.n_instructions()):
-        operation, sources = equations.instruction_id(k), equations.instruction_input(k)
-        if operation == ca.OP_OUTPUT:
-            continue
-        if operation == ca.OP_INPUT:
-            states = {sources[1]} if sources[0] == 0 else set()
-        else:
-            states = set().union(*(states_in[source] for source in sources))
-        if operation in _JUMPS:
-            behind_jumps |= states
-        states_in |= dict.fromkeys(equations.instruction_output(k), states)
-    return behind_jumps
+def _is_alike(function: Callable[[Array], Array], move: Array) -> bool:
+    here, there = (np.nan_to_num(function(each), posinf=0, neginf=0) for each in (0 * move, move))
+    return bool((np.abs(there - here) <= 1e-9 * np.abs(here).max(axis=0) + 1e-14).all())

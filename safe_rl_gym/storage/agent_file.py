@@ -62,7 +62,7 @@ def save(
     for index, track in enumerate(learner.tracks):
         arrays |= prefixed(f"learner.{index}", write_track(track))
     for index, memory in enumerate(records):
-        arrays |= prefixed(f"plans.{index}", write_memory(core, learner.track(index), memory))
+        arrays |= prefixed(f"plans.{index}", write_memory(core, memory))
     write_arrays(path, arrays)
 
 
@@ -155,6 +155,10 @@ class Saved:
             raise self._of_another_problem("state_limits")
         for name, value in fingerprint.of_declaration(problem, probes).items():
             if self.header["version"] == 1 and name in fingerprint.SINCE_FORMAT_2:
+                if (
+                    name != "parameters_change" and value.size
+                ):  # that release could declare none of the others
+                    raise self._of_another_problem(name)
                 continue
             if not fingerprint.alike(self.arrays[f"problem.{name}"], value):
                 raise self._of_another_problem(name)

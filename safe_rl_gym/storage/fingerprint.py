@@ -6,7 +6,7 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.problem import Problem
 
 PROBES = 8
-SINCE_FORMAT_2 = ("parameters_change",)
+SINCE_FORMAT_2 = ("parameters_change", "signals", "context", "angles", "constraints(x, u, p)")
 
 
 def choose_probes(problem: Problem) -> Array:
@@ -21,7 +21,17 @@ def of_declaration(problem: Problem, probes: Array) -> dict[str, Array]:
     optional = ("model_error", "backup_gain", "state_weights", "action_weights")
     by_name = np.argsort(declared.parameter_names)
     parameters = np.array([declared.parameter_low, declared.parameter_high, declared.prior_parameters])
+    world = declared.world
+    context = world.probe_context
+    around = np.r_[
+        world.signal_ranges[1], np.nan_to_num(world.drives(context, 1234.5 * declared.dt).full().ravel())
+    ]
+    sizes = [int(np.prod(world.context.places[name][1])) for name in sorted(world.context.places)]
     return {
+        "signals": world.signal_ranges[:, np.argsort(world.signal_names)].ravel(),
+        "context": np.array(sizes, float),
+        "angles": np.flatnonzero(declared.angles).astype(float),
+        "constraints(x, u, p)": declared.sample_fences(probes).ravel(),
         "state_limits": np.array([declared.state_low, declared.state_high]),
         "action_limits": np.array([declared.action_low, declared.action_high]),
         "constraints": np.column_stack([declared.constraint_rows, declared.constraint_bounds]),
@@ -29,10 +39,10 @@ def of_declaration(problem: Problem, probes: Array) -> dict[str, Array]:
         "dt": np.array([declared.dt, declared.continuous]),
         "parameters": parameters[:, by_name],
         "equations": np.array(
-            [[declared.equations(z[:n], z[n:], p).full() for z in probes] for p in parameters]
+            [[declared.equations(z[:n], z[n:], np.r_[p, around]).full() for z in probes] for p in parameters]
         ),
         "prior": np.array([declared.linear_prior], float),
-        "goal": problem.goal,
+        "goal": np.where(np.isnan(problem.goal), np.nan, 0) if problem.aim.reads_context else problem.goal,
         "noise": np.r_[declared.sensor_noise, declared.disturbance, declared.measurement_noise],
         "parameters_change": np.array([declared.one_plant], float),
     } | {

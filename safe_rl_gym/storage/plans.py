@@ -6,7 +6,7 @@ import numpy as np
 
 from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.decision import PerformancePlan
-from safe_rl_gym.learning.learner import Track
+from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 from safe_rl_gym.storage.checked import MAX_COUNT, Checked
 
 # Both tables go by the last part of a field's name in `Plans`. A single float needs no entry.
@@ -16,6 +16,7 @@ USED_SHAPES = {
     "tube_high": ("steps", "states"),
     "low": ("states",),
     "high": ("states",),
+    "turns": ("states",),
     "extra": ("limits",),
     **dict.fromkeys(("action", "wanted", "applied", "swing"), ("actions",)),
 }
@@ -23,7 +24,7 @@ LARGEST_VALUES = {
     "backup": "last backup",
     "steps": "steps",
     **dict.fromkeys(("engaged", "holds", "has_start"), "flag"),
-    **dict.fromkeys(("age", "first_try", "corrections", "reversals"), "count"),
+    **dict.fromkeys(("age", "first_try", "corrections", "reversals", "premise", "step"), "count"),
 }
 _SAME_LAW = 1e-9  # relative. A plan's offsets go with its very gain
 
@@ -37,18 +38,17 @@ def fields_of(records: np.ndarray, prefix: str = "") -> Iterator[tuple[str, np.n
             yield prefix + name, records[name]
 
 
-def write_memory(core: Core, track: Track, memory: Memory) -> dict[str, np.ndarray]:
+def write_memory(core: Core, memory: Memory) -> dict[str, np.ndarray]:
     plans = memory.copy().plans
     if not all(np.isfinite(used).all() for _, used in _used(core, plans)):
         plans["commitment"]["holds"] = 0  # after a wild reading, from which no plan would go on
-    if core.gains_changed(track):
-        plans["commitment"]["holds"] = 0
     arrays = {name: np.nan_to_num(used[0]) for name, used in _used(core, plans)}
     performance = memory.performance
     if performance is None or not all(np.isfinite(part).all() for part in performance):
         n, m = core.problem.n_states, core.problem.n_actions
         performance = PerformancePlan(np.zeros((0, n + m)), np.zeros((0, n, n)))
-    return arrays | {f"performance.{name}": part for name, part in performance._asdict().items()}
+    arrays["step"] = np.array(memory.step)
+    return arrays | {f"performance.{name}": np.array(part) for name, part in performance._asdict().items()}
 
 
 def read_memory(saved: Checked, core: Core, saved_backups: np.ndarray, backups: np.ndarray) -> Memory:
@@ -78,23 +78,23 @@ def read_memory(saved: Checked, core: Core, saved_backups: np.ndarray, backups: 
     )
 
     stages = saved.numbers("performance.stages", None, n + m)
-    saved.require(
-        len(stages) in (0, core.settings.performance_horizon), "performance.stages", "has another horizon"
-    )
+    possible = not len(stages) or core.settings.performance_horizon <= len(stages) <= MAX_PERFORMANCE_HORIZON
+    saved.require(possible, "performance.stages", "has another horizon")
     covariances = saved.numbers("performance.covariances", len(stages), n, n)
 
     # Another machine or release may derive other backups. The next state is then judged afresh.
     for index in (int(field[0]) for name, field in fields_of(plans) if name.endswith(".backup")):
         if index >= len(backups) or not np.allclose(saved_backups[index], backups[index], _SAME_LAW, 0):
             plans = Memory.empty().plans
-    return Memory(plans, PerformancePlan(stages, covariances) if len(stages) else None)
+    performance = PerformancePlan(stages, covariances, saved.count("performance.astray"))
+    return Memory(plans, performance if len(stages) else None, saved.count("step"))
 
 
 def _used(core: Core, plans: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """`fields_of`, cut to what this problem uses."""
     problem, steps = core.problem, core.settings.safety_horizon
     limits = problem.n_states + problem.n_actions + len(problem.declared.constraint_rows)
-    sizes = {"states": problem.n_states, "actions": problem.n_actions, "limits": limits}
+    sizes = {"states": problem.n_states, "actions": problem.n_actions, "limits": limits + 1}
     sizes |= {"steps": steps, "steps + 1": steps + 1}
     for name, field in fields_of(plans):
         axes = USED_SHAPES[name.rpartition(".")[2]] if field.ndim > 1 else ()

@@ -21,9 +21,12 @@ from safe_rl_gym.learning.narrowing import FITTED, LOGGED, SEEN
 from safe_rl_gym.learning.parameter_set import ParameterSet
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array, Indices
+from safe_rl_gym.plant.context import Context, Moment
 from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.situation import Situation
 from safe_rl_gym.storage.checked import Checked, prefixed
 
+_NAME_SETS = ("given", "told", "stale")
 _ROUNDING = 1e-5  # of a declared range, by which another machine's may differ
 
 
@@ -34,6 +37,7 @@ def write_track(track: Track) -> dict[str, np.ndarray]:
     watch = _scalars(track.watch) | {"evidence": track.watch.evidence, "calm_box": track.watch.calm_box}
     arrays |= prefixed("watch", watch) | prefixed("watched", _write_set(track.watched))
     arrays["former"] = np.zeros(0) if track.former is None else track.former
+    arrays |= prefixed("situation", _write_situation(track.situation))
     arrays["has_measured"] = np.array(track.measured is not None)
     return arrays if track.measured is None else arrays | prefixed("measured", _write_set(track.measured))
 
@@ -42,7 +46,7 @@ def read_track(saved: Checked, plant: Plant, order: Indices) -> Track:
     """`order` gives the place in the file of each of the plant's coefficients."""
     n, m, of_watch = plant.n, plant.m, saved.under("watch")
     watch = Watch(
-        evidence=of_watch.numbers("evidence", None, 2 * n + m),
+        evidence=of_watch.numbers("evidence", None, 2 * n + m + 2 * plant.drives),
         calm_box=of_watch.numbers("calm_box", 2, n + m),
         **_read_scalars(of_watch, Watch),
     )
@@ -55,6 +59,7 @@ def read_track(saved: Checked, plant: Plant, order: Indices) -> Track:
     has_former = saved.arrays[f"{saved.prefix}former"].shape != (0,)
     return Track(
         former=_read_box(saved, "former", order, declared) if has_former else None,
+        situation=_read_situation(saved.under("situation"), plant.declared.world.context),
         watch=watch,
         watched=_read_set(saved.under("watched"), plant, order, np.zeros(n), declared),
         measured=measured,
@@ -64,6 +69,28 @@ def read_track(saved: Checked, plant: Plant, order: Indices) -> Track:
         promised=saved.optional("promised", n + m),
         **_read_scalars(saved, Track),
     )
+
+
+def _write_situation(situation: Situation) -> dict[str, np.ndarray]:
+    """Each value is under its name's place in the alphabet, as the same problem may list them in another order."""
+    arrays = {"step": np.array(situation.step), "read": np.array(situation.read)}
+    began = situation.decided or situation.moment
+    arrays |= {"deciding": np.array(situation.decided is not None)}
+    for index, name in enumerate(sorted(situation.context.places)):
+        values = [context.by_name[name] for context in (situation.context, began.context)]
+        flags = {key: np.array(name in getattr(situation, key)) for key in _NAME_SETS}
+        arrays |= prefixed(index, flags | {"values": np.array(values)})
+    return arrays
+
+
+def _read_situation(saved: Checked, declared: Context) -> Situation:
+    parts = {name: saved.under(index) for index, name in enumerate(sorted(declared.places))}
+    values = {name: part.numbers("values", 2, *declared.places[name][1]) for name, part in parts.items()}
+    now, before = (declared.changed({name: each[i] for name, each in values.items()}) for i in range(2))
+    given, told, stale = ({name for name, part in parts.items() if part.flag(key)} for key in _NAME_SETS)
+    step = saved.count("step")
+    decided = Moment(before, step) if saved.flag("deciding") else None
+    return Situation(now, step, decided, saved.flag("read"), frozenset(given), told, frozenset(stale))
 
 
 def _write_set(plants: ParameterSet) -> dict[str, np.ndarray]:
@@ -82,7 +109,7 @@ def _read_set(
     box = _read_box(saved, "box", order, allowed)
     saved.require(len(box) >= SHEAR, "box", "lacks rows")
     saved.require((box[OUTER_LOW] <= box[OUTER_HIGH]).all(), "box", "starts from an empty range")
-    plants = ParameterSet.start(box, plant.m, noise)
+    plants = ParameterSet.start(box, plant.m, noise, plant.drives)
     plants.box[:] = box
     plants.covariance[:] = saved.numbers("covariance", plant.k, plant.k)[np.ix_(order, order)]
     saved.require((plants.covariance.diagonal() >= 0).all(), "covariance", "has a negative variance")

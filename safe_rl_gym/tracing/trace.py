@@ -17,7 +17,7 @@ from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.tracing import blame
 from safe_rl_gym.tracing.comparison import find_difference, sample_points
 from safe_rl_gym.tracing.symbols import BRANCH, FLOAT, INDEX, UntraceableError
-from safe_rl_gym.tracing.traced_call import TracedCall, UndeclaredError, as_column
+from safe_rl_gym.tracing.traced_call import TracedCall, UndeclaredError, as_column, symbols_of
 
 _one_at_a_time = threading.RLock()  # CasADi's mode and the hook on NumPy belong to the whole process
 
@@ -27,7 +27,7 @@ def trace(function: Callable[..., Any], name: str, *arguments: Any, limits: Sequ
 
     Args:
         name: What errors call the function.
-        arguments: Symbolic SX columns, which it gets as 1-D arrays, and mappings to scalar symbols or numbers.
+        arguments: Symbolic SX columns, which it gets as 1-D arrays, and mappings to symbols or numbers.
         limits: Where to check, for each argument in turn: `(low, high)`, or a mapping to such pairs.
             Arguments beyond these have no limits.
 
@@ -68,7 +68,9 @@ def _traced(call: TracedCall, name: str) -> Symbolic:
         line = blame.line_of_error(error) or blame.line_of_result(call)
         if isinstance(error, UndeclaredError):
             fault = f"{name} reads {error}, which is not declared in `parameters`"
-            raise _refusal(fault, line, "Give it a value or a range there") from error
+            raise _refusal(
+                fault, line, "Give it a value or a range there, or in `signals` or `context`"
+            ) from error
         raise _refusal(f"{name} cannot be traced", line, _remedy(error)) from error
     if blame.holds_nan(column):
         raise _refusal(f"{name} gives NaN on symbols", blame.line_of_nan(call), FLOAT)
@@ -97,9 +99,8 @@ def _box(arguments: Sequence[Any], limits: Sequence[Any]) -> tuple[Array, Array]
     for k, argument in enumerate(arguments):
         given = limits[k] if k < len(limits) else None
         if isinstance(argument, Mapping):
-            pairs += [
-                (given or {}).get(key, unlimited) for key, v in argument.items() if isinstance(v, ca.SX)
-            ]
+            for key, value in argument.items():
+                pairs += [(given or {}).get(key, unlimited)] * symbols_of(value).numel()
         elif isinstance(argument, ca.SX):
             ends = (np.broadcast_to(end, argument.numel()) for end in (unlimited if given is None else given))
             pairs += zip(*ends, strict=True)

@@ -1,7 +1,7 @@
 """One user's function with its arguments, to be called on symbols or on numbers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -20,8 +20,22 @@ class _Parameters(dict[str, Any]):
         raise UndeclaredError(name)
 
 
+class Shaped(NamedTuple):
+    """A value of a mapping that the function gets as an array, filled row by row."""
+
+    symbols: Symbolic
+    shape: tuple[int, ...]
+
+
+def symbols_of(value: Any) -> Symbolic:
+    """The column of symbols in an argument, or in a value of a mapping."""
+    if isinstance(value, Shaped):
+        return value.symbols
+    return value if isinstance(value, ca.SX) else ca.SX(0, 1)
+
+
 class TracedCall:
-    """Each SX among the arguments is a vector, and each SX in a mapping is a scalar.
+    """Each SX among the arguments is a vector, and each SX in a mapping is a scalar unless it is `Shaped`.
 
     A point holds one number for each of those symbols, in the order of `inputs`.
     """
@@ -29,7 +43,7 @@ class TracedCall:
     def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
         self.function, self._arguments = function, arguments
         values = [v for a in arguments for v in (a.values() if isinstance(a, Mapping) else [a])]
-        self.inputs = ca.SX(ca.vertcat(*(value for value in values if isinstance(value, ca.SX))))
+        self.inputs = ca.SX(ca.vertcat(*map(symbols_of, values)))
 
     def on_symbols(self, point: Array | None = None) -> Any:
         """With a point, the symbols are constants: that serves code which only CasADi's types can run."""
@@ -51,11 +65,14 @@ class TracedCall:
             start += count
             return entries[start - count : start].copy()
 
+        def fill_value(value: Any) -> Any:
+            if isinstance(value, Shaped):
+                return take(value.symbols.numel()).reshape(value.shape)
+            return take(1)[0] if isinstance(value, ca.SX) else value
+
         def fill(argument: Any) -> Any:
             if isinstance(argument, Mapping):
-                return _Parameters(
-                    {k: take(1)[0] if isinstance(v, ca.SX) else v for k, v in argument.items()}
-                )
+                return _Parameters({name: fill_value(value) for name, value in argument.items()})
             return take(argument.numel()) if isinstance(argument, ca.SX) else argument
 
         return [fill(argument) for argument in self._arguments]

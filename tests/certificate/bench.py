@@ -8,8 +8,8 @@ from scipy.integrate import odeint
 from safe_rl_gym.backups.backup import Kind, build_laws
 from safe_rl_gym.backups.design import Linearised
 from safe_rl_gym.backups.stopping import Stop, find_parked, parking_backup, settling_backup, stops
-from safe_rl_gym.plant.declaration import declare
-from safe_rl_gym.plant.model import Bounds
+from safe_rl_gym.plant.bounds import Bounds
+from safe_rl_gym.plant.declaring import declare
 from safe_rl_gym.plant.plant import Plant
 from tests.certificate.plain import unpack
 
@@ -40,7 +40,7 @@ class Bench:
             scaled = np.array(gain) * plant.scale[:n] / plant.scale[n:, None]
             stop = Stop(Kind.BRAKE, scaled, np.zeros(plant.m))
         if parks:
-            braked, parked = next(find_parked(plant, stop))
+            braked, parked, _ = next(find_parked(plant, stop))
             home = Linearised(make_bounds(plant, stride, parked), plant.anchor)
             self.backup = parking_backup(home, stop, braked, 0)
         else:

@@ -58,7 +58,11 @@ class Plain:
         short = name.removeprefix("safe_rl_gym.")
         if short == "certificate":
             return self
-        if short in STAND_INS or short.startswith("certificate.") or short in ("plant.flow", "plant.model"):
+        if (
+            short in STAND_INS
+            or short.startswith("certificate.")
+            or short in ("plant.flow", "plant.model", "plant.scene")
+        ):
             return self._load(short)
         return builtins.__import__(name, *arguments)
 

@@ -12,7 +12,7 @@ from tests.certificate.benches import rover
 def obstacle(law, **options):
     plant = make_plant(rover, [1, 9, 9], [9], backup=lambda x, p: [law(x)], **options)
     stop = next(stops(Linearised(make_bounds(plant), plant.anchor)))
-    return why_not_parked(plant, stop, *next(find_parked(plant, stop)))
+    return why_not_parked(plant, stop, next(find_parked(plant, stop)))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from safe_rl_gym.plant.coefficients import find_coefficients
-from safe_rl_gym.plant.declaration import declare
+from safe_rl_gym.plant.declaring import declare
 from safe_rl_gym.plant.sizes import MAX_PARAMETERS
 
 RANGES = {"a": (0.5, 2), "b": (-1, 2.5)}

@@ -6,7 +6,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 from safe_rl_gym import ProblemError
-from safe_rl_gym.plant.declaration import declare
+from safe_rl_gym.plant.declaring import declare
 from safe_rl_gym.plant.plant import Plant
 from tests.plant.samples import DT, TRUE, differences, inner_points, problem_named, swing, true_step
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from safe_rl_gym import ProblemError
-from safe_rl_gym.plant.declaration import declare
+from safe_rl_gym.plant.declaring import declare
 from safe_rl_gym.plant.plant import Plant
 from tests.plant.samples import problem_named
 

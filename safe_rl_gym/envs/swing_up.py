@@ -1,0 +1,63 @@
+"""A pendulum whose motor is too weak to lift it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from safe_rl_gym.envs.base import GRAVITY, ConstrainedEnv, Scalars, checked_parameters, rendering_metadata
+
+if TYPE_CHECKING:
+    from safe_rl_gym.envs.canvas import Canvas
+
+LENGTH, FRICTION = 0.7, 0.02  # m and N m s
+
+
+class SwingUpPendulum(ConstrainedEnv):
+    """Swing up from hanging, and balance. The top takes 7.5 rad/s at the bottom, and the limit is 8.
+
+    The observation is [theta, omega] in rad and rad/s. Theta is 0 upright, grows anticlockwise and wraps at pi.
+    The action, shape (1,) and in [-2, 2], is the torque in N m, which can hold a lean of about 0.3 rad.
+
+    Args:
+        mass: In kg, all of it at the tip.
+        parameters_change: What `problem` tells agents: "reset", or "never" if all episodes have one plant.
+    """
+
+    dt = 0.05
+    substeps = 2
+    episode_steps = 200
+    metadata = rendering_metadata(dt)
+    state_names = ("theta", "omega")
+    state_limits = ((-math.inf, -8.0), (math.inf, 8.0))
+    action_limits = ((-2.0,), (2.0,))
+    goal = (0.0, None)
+    state_weights = (1.0, 0.0)
+    mean_start = (math.pi, 0.0)
+    angles = (0,)
+    has_references = False
+
+    def __init__(
+        self, *, mass: float = 1.0, parameters_change: str = "reset", render_mode: str | None = None
+    ) -> None:
+        super().__init__(checked_parameters(mass=mass), parameters_change, render_mode)
+
+    @classmethod
+    def derivative(cls, x: Scalars, u: Scalars, p: Mapping[str, Any], maths: ModuleType) -> Scalars:
+        return x[1], GRAVITY / LENGTH * maths.sin(x[0]) + (u[0] - FRICTION * x[1]) / (p["mass"] * LENGTH**2)
+
+    @classmethod
+    def declarations(cls) -> dict[str, Any]:
+        return {"parameters": {"mass": (0.8, 1.15)}}
+
+    def draw(self, canvas: Canvas) -> None:
+        pivot, fastest = (0.0, 0.0), self.state_limits[1][1]
+        canvas.begin(centre=pivot, width=5 * LENGTH)
+        canvas.forbid(x_below=-2 * LENGTH, x_above=2 * LENGTH)
+        canvas.goal(canvas.tip(pivot, 0.0, LENGTH))
+        canvas.pole(pivot, self.state[0], LENGTH)
+        # A gauge of the speed, which reaches the shaded part at its limit.
+        gauge = -1.15 * LENGTH
+        canvas.body((0.0, gauge), (2 * LENGTH * self.state[1] / fastest, gauge), thickness=0.05 * LENGTH)

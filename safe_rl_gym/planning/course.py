@@ -1,0 +1,89 @@
+"""The ticks of a performance plan, and running them in every lane at once."""
+
+import math
+from typing import Annotated
+
+from safe_rl_gym.certificate.plants import ESTIMATE
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.lanes import Lanes, at, larger, none_positive, smaller, spread
+from safe_rl_gym.numerics.native import Record, native
+from safe_rl_gym.plant.flow import Flow, advance
+from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.scene import bound_fences, expect, frame, frame_signals, place_of, unit_of
+from safe_rl_gym.plant.sizes import MAX_POINT, MAX_STATES
+from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
+
+
+class Course(Record):
+    """Each tick has y = [the state after it, its action]. A far plan keeps its ticks in place as time passes."""
+
+    ticks: int
+    first_steps: int  # in the first tick, which may be under way
+    clearance: Annotated[Array, MAX_STATES]  # that each state keeps from the fences
+    guess: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT]
+    targets: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT]
+    flow: Flow
+
+
+@native
+def steps_before(model: Model, course: Course, t: int) -> int:
+    return course.first_steps + (t - 1) * model.tick.stride if t else 0
+
+
+@native
+def steps_in(model: Model, course: Course, t: int) -> int:
+    return model.tick.stride if t else course.first_steps
+
+
+@native
+def take_estimate(model: Model, box: Array, course: Course) -> None:
+    for i in range(model.k):
+        course.flow.point[model.n + model.m + i] = spread(box[ESTIMATE, i])
+
+
+@native
+def run_tick(model: Model, course: Course, t: int) -> None:
+    """Move the state in the flow's point through tick t, and bound the fences on the way."""
+    n, scene, flow, tick = model.n, model.scene, course.flow, model.tick
+    ahead, steps = steps_before(model, course, t), steps_in(model, course, t)
+    for j in range(n + model.m + model.k if scene.fences else 0):
+        room = course.clearance[j] if j < n else 0.0
+        frame(scene, j, False, at(flow.point, j) - room, at(flow.point, j) + room)
+    expect(scene, flow, ahead, steps, -1)
+    substeps = tick.substeps if steps == tick.stride else math.ceil(tick.substeps * steps / tick.stride)
+    advance(
+        tick,
+        flow,
+        substeps,
+        tick.h if steps == tick.stride else tick.h * tick.substeps * steps / (tick.stride * substeps),
+    )
+    for i in range(n if model.roams else 0):
+        if model.roaming[i]:
+            flow.point[i] = smaller(larger(at(flow.point, i), model.assumed[0, i]), model.assumed[1, i])
+    if scene.fences:
+        for i in range(n):
+            start, end, room = place_of(scene, i, False), at(flow.point, i), course.clearance[i]
+            low, high = (
+                smaller(at(scene.inputs, start), end - room),
+                larger(at(scene.inputs, start + 1), end + room),
+            )
+            frame(scene, i, True, low if t else end - room, high if t else end + room)
+        frame_signals(scene)
+        bound_fences(scene, ahead, steps)
+
+
+@native
+def trespass(model: Model, course: Course, t: int) -> Lanes:
+    """After `run_tick`, the most by which each lane breaks a limit, in scales."""
+    n, scene, point, worst = model.n, model.scene, course.flow.point, spread(-1)
+    for limit in range(model.limits):
+        if not n <= limit < n + model.m:
+            value = at(point, limit) if limit < n else spread(0)
+            for i in range(n if limit >= n else 0):
+                value += model.constraints[limit - n - model.m, i] * at(point, i)
+            excess = larger(value - model.high[limit], model.low[limit] - value)
+            worst = larger(worst, excess * (1 / model.scale[limit]))
+    for row in range(scene.fences):
+        if (t or scene.swept[row] or scene.acts[row]) and not none_positive(at(scene.bounds, row)):
+            worst = larger(worst, at(scene.bounds, row) / unit_of(scene, row))
+    return worst

@@ -1,0 +1,147 @@
+"""One native call of the planner: from the last plan to the next, and what a change of its first action costs."""
+
+import math
+from typing import Annotated
+
+from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.native import Record, entry, native
+from safe_rl_gym.planning.costs import Objective
+from safe_rl_gym.planning.course import Course, take_estimate
+from safe_rl_gym.planning.line_search import LineSearch, take_best_share
+from safe_rl_gym.planning.performance import Performance, count_variables, improve, respond
+from safe_rl_gym.planning.route import ARRIVED, Moves, Tree, distance_to, find_route, follow_route
+from safe_rl_gym.planning.starts import nearest_law, rest_near
+from safe_rl_gym.plant.model import Model, whole_turns
+from safe_rl_gym.plant.scene import enter
+from safe_rl_gym.plant.sizes import MAX_POINT
+from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
+
+FAILED = -1
+_JUMP = 3.0  # a state this many reaches from its prediction makes the last plan useless
+_COLD_STEPS, _ROUTE_STEPS = (
+    2,
+    4,
+)  # so rough a guess as standing still, or as a route, deserves more than one step
+_LEAST_METRIC = 0.02  # keeps a correction from swinging freely along a direction that the cost barely sees
+_FIRST_WAIT, _LONGEST_WAIT = 8, 256  # steps between searches that find nothing. Both are powers of two
+_NEARER = 0.8  # a route that does not arrive must end this much nearer than the plan does
+
+
+class Proposing(Record):
+    performance: Performance
+    line_search: LineSearch
+    tree: Tree
+    step: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT]
+
+
+@entry
+def propose(
+    models: Model, laws: Law, objectives: Objective, all_moves: Moves, scratches: Proposing, box: Array, state: Array,
+    context: Array, step: int, targets: Array, last: Array, astray: int, deadline: float, stages: Array,
+    covariances: Array, metric: Array, bends: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """Returns the plan's ticks or FAILED, and for how many steps in a row the plans have ended off the goal.
+
+    `targets` has a row for each tick, and its last row serves for all later ones.
+    """
+    model, objective, moves, work = models[0], objectives[0], all_moves[0], scratches[0]
+    course, goal = work.performance.course, targets[len(targets) - 1]
+    law = laws[nearest_law(model, laws, -1, goal if objective.far else state)]
+    enter(model.scene, context, step)
+    for i in range(model.n):
+        course.clearance[i] = objective.clearance[i]
+    warm = _guess(model, law, objective, state, last, course)
+    if not _descend(
+        model, law, objective, box, state, targets, 1 if warm else _COLD_STEPS, work, stages, covariances
+    ):
+        return FAILED, 0
+
+    distance = distance_to(model, moves, course.guess[course.ticks - 1], goal) if objective.far else 0.0
+    astray = astray if warm else 0
+    waited = astray % _LONGEST_WAIT == 0 or (astray >= _FIRST_WAIT and astray & (astray - 1) == 0)
+    if distance > ARRIVED and waited:
+        found = find_route(model, law, moves, state, goal, course, deadline, work.tree)
+        if found < max(ARRIVED, _NEARER * distance):
+            follow_route(model, law, moves, goal, objective.horizon, course, work.tree)
+            if not _descend(
+                model, law, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances
+            ):
+                return FAILED, 0
+            distance = distance_to(model, moves, course.guess[course.ticks - 1], goal)
+    _price_changes(model, law, work.performance, metric, bends)
+    return course.ticks, astray + 1 if distance > ARRIVED else 0
+
+
+@native
+def _descend(
+    model: Model, law: Law, objective: Objective, box: Array, state: Array, targets: Array, count: int,
+    work: Proposing, stages: Array, covariances: Array,
+) -> bool:  # fmt: skip
+    """Take so many steps from the guess, and write the plan to `stages`."""
+    n, performance, course = model.n, work.performance, work.performance.course
+    for _ in range(count):
+        for t in range(course.ticks):
+            for i in range(n + model.m):
+                target = targets[min(t, len(targets) - 1), i]
+                turns = whole_turns(model, i, course.guess[t, i] - target) if i < n else 0.0
+                course.targets[t, i] = target + turns
+        if not improve(model, law, objective, box, state, performance, covariances):
+            return False
+        respond(model, law, performance.program.solution, True, performance, work.step)
+        if objective.far:
+            take_estimate(model, box, course)
+            price = performance.price
+            if (
+                not take_best_share(model, law, objective, state, course, work.step, price, work.line_search)
+                < math.inf
+            ):
+                return False
+        for t in range(course.ticks):
+            for i in range(n + model.m):
+                stages[t, i] = course.guess[t, i] + (0.0 if objective.far else work.step[t, i])
+                course.guess[t, i] = min(max(stages[t, i], model.low[i]), model.high[i])
+    return True
+
+
+@native
+def _price_changes(model: Model, law: Law, work: Performance, metric: Array, bends: Array) -> None:
+    """With the first action last among the variables, its Schur complement is the end of the Cholesky factor."""
+    n, m, factor, variables = model.n, model.m, work.program.hessian, work.program.direction
+    size, trace = count_variables(m, work.course.ticks), 0.0
+    for i in range(m):
+        for j in range(m):
+            metric[i, j] = 0.0
+            for source in range(size - m, size - m + min(i, j) + 1):
+                metric[i, j] += factor[size - m + i, source] * factor[size - m + j, source]
+        trace += metric[i, i] / m
+    for i in range(m):
+        for j in range(m):
+            metric[i, j] = metric[i, j] / trace + (_LEAST_METRIC if i == j else 0.0)
+        for variable in range(size):
+            variables[variable] = 1 / model.scale[n + i] if variable == size - m + i else 0.0
+        respond(model, law, variables, False, work, bends[i])
+
+
+@native
+def _guess(model: Model, law: Law, objective: Objective, state: Array, last: Array, course: Course) -> bool:
+    """The last plan one step on, if the state is where that expected. Otherwise standing still, and False."""
+    n, stride, far = model.n, model.tick.stride, objective.far != 0
+    warm = len(last) >= objective.horizon > 1 and (far or len(last) == objective.horizon)
+    for i in range(n if warm else 0):
+        offset = state[i] - last[0, i]
+        allowed = _JUMP * objective.reach[i] + (1 - 1 / stride) * model.scale[i]
+        warm &= abs(offset - whole_turns(model, i, offset)) <= allowed or model.roaming[i] != 0
+    # Blending two ticks at every step would blur a long plan, so a far one moves on by whole ticks.
+    course.first_steps = stride - model.scene.step % stride if far else stride
+    share = (1.0 if course.first_steps == stride else 0.0) if far else 1 / stride
+    course.ticks = max(objective.horizon, len(last) - int(share)) if warm else objective.horizon
+    for i in range(n + model.m):
+        still = state[i] if i < n else rest_near(model, law, state, i - n)
+        for j in range(n if i >= n else 0):
+            still += law.gain[i - n, j] * state[j]
+        turns = whole_turns(model, i, state[i] - last[0, i]) if warm and i < n else 0.0
+        for t in range(course.ticks):
+            value = last[t, i] + share * (last[min(t + 1, len(last) - 1), i] - last[t, i]) if warm else still
+            course.guess[t, i] = min(max(value + turns, model.low[i]), model.high[i])
+    return warm
