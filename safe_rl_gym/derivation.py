@@ -21,8 +21,9 @@ from safe_rl_gym.backups.regulators import (
     regulators,
 )
 from safe_rl_gym.backups.stopping import (
+    Standstill,
     find_parked,
-    gentler,
+    gentler, longest_stride,
     parking_backup,
     settling_backup,
     stops,
@@ -198,12 +199,12 @@ def _park(home: Linearised, rests: Array, rng: np.random.Generator) -> Safeguard
     plant, obstacle = home.plant, None
     found = [(stop, standstill) for stop in stops(home) for standstill in find_parked(plant, stop)]
     in_the_way = plant.declared.fence_reads[:, : plant.n].any(axis=0)
-    for stop, standstill in sorted(found, key=lambda each: each[1].creeping.sum()):
+    for stop, standstill in sorted(found, key=lambda each: _looseness(each[1])):
         braked, parked, creeping = standstill
         if (cause := why_not_parked(plant, stop, standstill)) or (obstacle and (creeping & in_the_way).any()):
             obstacle = cause or obstacle
             continue
-        clock = plant.clock(choose_stride(plant, stop.gain))
+        clock = plant.clock(min(choose_stride(plant, stop.gain), longest_stride(plant, braked)))
         place = Linearised(Bounds(plant, clock, parked, rng, home.bounds.error_share, creeping), plant.anchor)
         backup = parking_backup(place, stop, braked, 0)
         if backup and Safeguards(place.bounds, (backup,), fenced=False).certifies(rests * ~braked).any():
@@ -211,6 +212,11 @@ def _park(home: Linearised, rests: Array, rng: np.random.Generator) -> Safeguard
             gentle = parking_backup(place, gentler(stop), braked, 1) if limited else None
             return Safeguards(place.bounds, (backup, gentle) if gentle else (backup,))
     return obstacle
+
+
+def _looseness(standstill: Standstill) -> tuple[int, int]:
+    """The fewer states creep, the better. What is braked no longer drives them."""
+    return standstill.creeping.sum(), -standstill.braked.sum() * standstill.creeping.any()
 
 
 def _places(plant: Plant, error_share: float, rng: np.random.Generator) -> list[Linearised]:

@@ -12,7 +12,7 @@ from safe_rl_gym.backups.backup import MAX_TICKS, Backup, Kind, Parking
 from safe_rl_gym.backups.design import Linearised
 from safe_rl_gym.numerics.arrays import Array, Symbolic
 from safe_rl_gym.numerics.enclosure import enclose
-from safe_rl_gym.numerics.graphs import reads
+from safe_rl_gym.numerics.graphs import reads, with_branches
 from safe_rl_gym.numerics.intervals import FAR, evaluate_bounds
 from safe_rl_gym.numerics.kernel import Kernel
 from safe_rl_gym.plant.bounds import Bounds
@@ -23,6 +23,7 @@ from safe_rl_gym.plant.symmetry import states_behind_jumps
 
 _BRAKE_WEIGHT = 8.0
 _NO_GAIN = 1e-9  # of the largest: rounding, which would make the law read a state for nothing
+_TICKS_TO_STOP = 12  # from one scale
 _LONGEST_STOP = 10  # times the ticks in which a brake settles once it is no longer saturated
 _SATURATED = 2  # a brake may saturate for long, so it is followed this many times as far
 
@@ -131,6 +132,11 @@ def parking_backup(home: Linearised, stop: Stop, braked: NDArray[np.bool_], fami
     )
 
 
+def longest_stride(plant: Plant, braked: NDArray[np.bool_]) -> int:
+    """With which a full action takes some ticks to stop the plant, however slowly it would coast to rest."""
+    return max(1, int((plant.scale[: plant.n] / plant.reach)[braked].min(initial=1e9) / _TICKS_TO_STOP))
+
+
 def gentler(stop: Stop) -> Stop:
     """A brake that asks for half of each action at most, where a fence may forbid the whole."""
     return stop._replace(gain=stop.gain / np.maximum(2 * np.abs(stop.gain).sum(axis=1, keepdims=True), 1))
@@ -184,6 +190,7 @@ def _largest_slopes(bounds: Bounds, stop: Stop, braked: NDArray[np.bool_]) -> Ke
     following, action = x, _law(plant, stop, x)
     for _ in range(tick.substeps):
         following = tick.rate.substep.function(ca.vertcat(following, action, p, tick.h))
+    following = with_branches(following)
     rows, columns = np.nonzero(np.outer(bounds.parked, braked))
     inputs, result, kept = ca.vertcat(x, p), ca.SX(n, n), ca.SX(n, 1)
     centre, radius = (ca.SX.sym("s", inputs.numel()) for _ in range(2))

@@ -121,9 +121,7 @@ class PerformancePlanner:
         (context, step), stride = moment, self._stride
         guess, astray = (self._no_plan, 0) if last is None else (last.stages, last.astray)
         first = step + stride - (step % stride if self._far else 0)
-        targets = self._targets.ahead(
-            moment, range(first, first + stride * max(self._horizon, len(guess)), stride)
-        )
+        targets = self._targets.ahead(moment, first, stride, max(self._horizon, len(guess)))
         ticks, astray = propose(
             self._models, self._laws, self._objective, self._moves, self._scratch, box, state, context.values, step,
             targets, guess, astray, deadline, self._stages, self._covariances, self._metric, self._bends,

@@ -56,6 +56,8 @@ class Bounds:
         self.relative_error: Array = parked.astype(float) * (
             error_share if given is None else _NUMERICAL_ERROR
         )
+        # A share of all that the world may add would, at every tick, also be taken from the least that it adds.
+        self.relative_error[self.roaming & (plant.world | ~plant.roaming)] = _NUMERICAL_ERROR
         self.reading = declared.sensor_noise + plant.rounding[:n]
         self.disturbance = declared.disturbance + plant.rounding[n:]
 

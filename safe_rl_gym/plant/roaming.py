@@ -39,7 +39,7 @@ def find_world(declared: Declaration, rng: np.random.Generator) -> Mask:
     slopes = ca.jacobian(change_in_step(declared.equations, declared, x, u, others), x)
     function = ca.Function("slopes", [x, u, others], [slopes])
     matrices = np.nan_to_num([function(*point).full() for point in zip(*_points(declared, rng), strict=True)])
-    for i in np.flatnonzero(upstream[:, n + 1] & ~upstream[:, n]):
+    for i in np.flatnonzero(upstream[:, n + 1 :].any(axis=1) & ~upstream[:, n]):
         poles = np.linalg.eigvals(matrices[:, upstream[i, :n]][:, :, upstream[i, :n]])
         world[i] = (poles.real if declared.continuous else np.abs(1 + poles) - 1).max() > -1e-9
     return world
@@ -47,7 +47,7 @@ def find_world(declared: Declaration, rng: np.random.Generator) -> Mask:
 
 def signals_of(declared: Declaration, states: Mask) -> Mask:
     """(signals,) those that reach any of these states."""
-    return _upstream(declared)[states, declared.n_states + 2 :].any(axis=0)
+    return _upstream(declared)[states, declared.n_states + 1 :].any(axis=0)
 
 
 def find_drifting(declared: Declaration) -> Mask:
@@ -102,10 +102,10 @@ def _stops_at_zero(declared: Declaration, i: int, rng: np.random.Generator) -> b
 
 
 def _upstream(declared: Declaration) -> Mask:
-    """(n, n + 2 + signals): whether each state is reached by each state, by an action, by any signal, and by each."""
+    """(n, n + 1 + signals): whether each state is reached by each state, by an action, and by each signal."""
     n, (x, u, others) = declared.n_states, _symbols(declared)
-    signals = others[len(declared.parameter_names) :, 0][: declared.world.n_signals, 0]
-    parts = [*ca.vertsplit(x), u, signals, *(signals[i] for i in range(signals.numel()))]
+    first = len(declared.parameter_names)
+    parts = [*ca.vertsplit(x), u, *(others[first + i] for i in range(declared.world.n_signals))]
     reached = reads(change_in_step(declared.equations, declared, x, u, others), parts)
     reached[:, :n] |= np.eye(n, dtype=bool)
     for _ in range(n.bit_length()):
