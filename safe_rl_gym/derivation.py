@@ -23,7 +23,8 @@ from safe_rl_gym.backups.regulators import (
 from safe_rl_gym.backups.stopping import (
     Standstill,
     find_parked,
-    gentler, longest_stride,
+    gentler,
+    longest_stride,
     parking_backup,
     settling_backup,
     stops,

@@ -134,6 +134,11 @@ def parking_backup(home: Linearised, stop: Stop, braked: NDArray[np.bool_], fami
 
 def longest_stride(plant: Plant, braked: NDArray[np.bool_]) -> int:
     """With which a full action takes some ticks to stop the plant, however slowly it would coast to rest."""
+    limits = np.array([plant.low[: plant.n], plant.high[: plant.n]])
+    if (
+        braked & (limits == 0) & (plant.assumed != 0)
+    ).any():  # from rest on a limit, no stride is shown to keep it
+        return 1
     return max(1, int((plant.scale[: plant.n] / plant.reach)[braked].min(initial=1e9) / _TICKS_TO_STOP))
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MAX_THRUST, ARM, TWIST = 5.0, 0.17, 0.03  # N per rotor at an action of 1, m, and N m per N
 INERTIA = (0.012, 0.012, 0.02)  # kg m^2
-GUSTS = {"gust x": 0.4, "gust y": 0.4, "gust z": 0.2}  # the most, in N
+GUSTS = {"gust x": 0.25, "gust y": 0.25, "gust z": 0.25}  # the most, in N
 PERIOD, RUN_UP = 6.0, 0.8  # s
 _OPEN = math.inf
 _GUST_MEMORY = 0.96  # from one step to the next
@@ -111,6 +111,7 @@ class TrackingQuadrotor(ConstrainedEnv):
             "parameters": {"mass": (0.9, 1.1)},
             "signals": {name: (-most, most) for name, most in GUSTS.items()},
             "goal": _goal_at,
+            "model_error": 1e-5,  # the gusts are all that the equations do not give
         }
 
     def task_cost(self, state: Scalars) -> Any:

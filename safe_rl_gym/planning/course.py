@@ -13,6 +13,8 @@ from safe_rl_gym.plant.scene import bound_fences, expect, frame, frame_signals, 
 from safe_rl_gym.plant.sizes import MAX_POINT, MAX_STATES
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
+CLEARANCE = 0.008  # in scales, beyond what noise needs: a route that the guard cannot follow is no route
+
 
 class Course(Record):
     """Each tick has y = [the state after it, its action]. A far plan keeps its ticks in place as time passes."""
@@ -63,18 +65,16 @@ def run_tick(model: Model, course: Course, t: int) -> None:
     if scene.fences:
         for i in range(n):
             start, end, room = place_of(scene, i, False), at(flow.point, i), course.clearance[i]
-            low, high = (
-                smaller(at(scene.inputs, start), end - room),
-                larger(at(scene.inputs, start + 1), end + room),
-            )
-            frame(scene, i, True, low if t else end - room, high if t else end + room)
+            taken = 0.0 if t else room  # the present state keeps what room it has
+            low, high = at(scene.inputs, start) + taken, at(scene.inputs, start + 1) - taken
+            frame(scene, i, True, smaller(low, end - room), larger(high, end + room))
         frame_signals(scene)
         bound_fences(scene, ahead, steps)
 
 
 @native
-def trespass(model: Model, course: Course, t: int) -> Lanes:
-    """After `run_tick`, the most by which each lane breaks a limit, in scales."""
+def trespass(model: Model, course: Course, t: int) -> tuple[Lanes, Lanes]:
+    """After `run_tick`, the most by which each lane breaks a limit, and a fence, in scales."""
     n, scene, point, worst = model.n, model.scene, course.flow.point, spread(-1)
     for limit in range(model.limits):
         if not n <= limit < n + model.m:
@@ -83,7 +83,8 @@ def trespass(model: Model, course: Course, t: int) -> Lanes:
                 value += model.constraints[limit - n - model.m, i] * at(point, i)
             excess = larger(value - model.high[limit], model.low[limit] - value)
             worst = larger(worst, excess * (1 / model.scale[limit]))
+    inside = spread(-1)
     for row in range(scene.fences):
         if (t or scene.swept[row] or scene.acts[row]) and not none_positive(at(scene.bounds, row)):
-            worst = larger(worst, at(scene.bounds, row) / unit_of(scene, row))
-    return worst
+            inside = larger(inside, at(scene.bounds, row) / unit_of(scene, row))
+    return worst, inside

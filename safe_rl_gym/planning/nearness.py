@@ -38,8 +38,7 @@ def bound_tick(
             low, high = low - FAR * (largest(before - end) > 0), high + FAR * (largest(end - before) > 0)
         frame(scene, i, False, low, high)
         room += model.reading[i]  # the next step's path starts anywhere about its reading
-        low, high = (smaller(low, end - room), larger(high, end + room)) if t else (end - room, end + room)
-        frame(scene, i, True, low, high)
+        frame(scene, i, True, smaller(low, end - room), larger(high, end + room))
     for j in range(n, size):
         wanted = at(path, (last * size + j) * slots + slot)
         extra = margin(law, margins, j, last, True) - margins.extra[j] if t else model.disturbance[j - n]

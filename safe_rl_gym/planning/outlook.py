@@ -25,7 +25,7 @@ from safe_rl_gym.plant.plant import Plant
 FAR_TICKS = 24
 # Coarser ticks see further for the same time, and steer less finely.
 _TICKS_TO_CROSS, _TICKS_TO_SPEED_UP = 12, 36  # a scale
-_POINTS = 200
+_POINTS, _RUN_UP = 200, 3  # moves
 _CELL = 0.6  # of what a move changes: with larger cells, a search could not leave them
 _USAGE, _LONGEST_LEAD = 0.6, 0.5  # of the room that a moved set-point may take up, and in scales
 
@@ -48,7 +48,7 @@ def look_far(safeguards: Safeguards) -> FarOutlook | None:
         first.parking is not None and (bounds.parked & ~first.parking.braked & ~plant.world).sum() > plant.m
     )
     connected = plant.rests_on_the_way()
-    if connected and not (wheeled or plant.periods.any() or plant.scene(1).swept.any()):
+    if connected and not (wheeled or plant.periods.any() or plant.scene(1).bent.any()):
         return None
     low, high = np.clip(plant.anchor + np.outer([-1, 1], plant.scale), plant.low, plant.high)
     z = rng.uniform(low, high, (_POINTS, len(low)))
@@ -60,6 +60,9 @@ def look_far(safeguards: Safeguards) -> FarOutlook | None:
     moves = _leads(Linearised(coarse.bounds, home.anchor), home, directions) if steered else actions
     if steered:  # most of the box is far from where a regulator keeps the plant
         z = np.where(np.r_[plant.settable, [False] * plant.m], z, plant.anchor)
+        chosen = moves[rng.integers(len(moves), size=len(z)), None]
+        for _ in range(_RUN_UP):
+            z[:, : plant.n] += _changes(coarse.bounds, home, True, z[:, : plant.n], chosen)[:, 0]
     changes = _changes(coarse.bounds, home, steered, z[:, : plant.n], moves)
     spread = np.median(np.ptp(changes, axis=1), axis=0) / 2
     cells = _CELL * np.maximum(spread, plant.settable * np.median(np.abs(changes), axis=(0, 1)))
@@ -123,7 +126,7 @@ def _leads(home: Linearised, backup: Backup, directions: Array) -> Array:
 def _changes(bounds: Bounds, backup: Backup, steered: bool, states: Array, moves: Array) -> Array:
     """(states, moves, n): what each move adds to each state."""
     plant, n = bounds.plant, bounds.plant.n
-    x = np.repeat(states[:, None], len(moves), axis=1)
+    x = np.repeat(states[:, None], moves.shape[-2], axis=1)
     offsets = backup.offset + (x - backup.anchor[:n]) @ backup.follow.T + moves
     for _ in range(MOVE_TICKS):
         wanted = offsets + x @ backup.gain.T if steered else np.broadcast_to(moves, offsets.shape)

@@ -21,7 +21,7 @@ from safe_rl_gym.planning.course import Course, run_tick, steps_before, steps_in
 from safe_rl_gym.plant.model import Model, limit_value
 from safe_rl_gym.plant.plant import ACTION_SECANT, STATE_SECANT
 from safe_rl_gym.plant.scene import unit_of
-from safe_rl_gym.plant.sizes import MAX_FENCES, MAX_INPUTS, MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES, MAX_INPUTS, MAX_POINT, MAX_STATES
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
 SLACKS = 2
@@ -40,6 +40,7 @@ class Performance(Record):
     price: float  # that the last step put on breaking a limit by a scale
     slopes: Annotated[Array, MAX_PERFORMANCE_HORIZON * MAX_STATES * MAX_INPUTS]  # of each tick, on its inputs
     gaps: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_STATES]  # between where each tick ends and the guess
+    evening: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_ACTIONS]  # see `_even_out`
     inputs: Annotated[Array, MAX_INPUTS]
     widths: Annotated[Array, 2, MAX_INPUTS]
     # y = value + effect @ variables, with the covariance `spread`.
@@ -90,10 +91,11 @@ def improve(
             work.effect[i, variable] = 0.0
         for j in range(n + m):
             work.spread[i, j] = 0.0
+    _even_out(model, law, objective, work)
     for t in range(horizon):
         first = first_variable(m, horizon, t)
         _linearise(model, box, state, t, work)
-        _feed_back(model, law, first, size, work)
+        _feed_back(model, law, t, first, size, work)
         _add_fences(model, objective, t, first, size, work)
         _propagate(model, box, t, first, size, work)
         for i in range(n):
@@ -130,7 +132,7 @@ def respond(
     for t in range(horizon):
         first = first_variable(m, horizon, t)
         for j in range(m):
-            change = variables[first + j] * model.scale[n + j]
+            change = variables[first + j] * model.scale[n + j] + (work.evening[t, j] if with_gaps else 0.0)
             for i in range(n if t else 0):
                 change += law.gain[j, i] * result[t - 1, i]
             result[t, n + j] = change
@@ -139,6 +141,30 @@ def respond(
             for j in range(0 if t else n, n + m):
                 change += work.slopes[row + j] * result[t - 1 if j < n else t, j]
             result[t, i] = change
+
+
+@native
+def _even_out(model: Model, law: Law, objective: Objective, work: Performance) -> None:
+    """What gives all ticks of a block the same offset on the law. No variable could smooth a ripple within one.
+
+    A far plan keeps its shape, which is its route's, and its line search lets no ripple grow.
+    """
+    n, m, course, horizon = model.n, model.m, work.course, work.course.ticks
+    for j in range(m):
+        start, total = 0, 0.0
+        for t in range(horizon):
+            offset = course.guess[t, n + j] - course.targets[t, n + j]
+            for i in range(n if t else 0):
+                offset -= law.gain[j, i] * (course.guess[t - 1, i] - course.targets[t - 1, i])
+            work.evening[t, j], total = offset, total + offset
+            if (
+                objective.far
+                or t == horizon - 1
+                or first_variable(m, horizon, t + 1) != first_variable(m, horizon, t)
+            ):
+                for tick in range(start, t + 1):
+                    work.evening[tick, j] = total / (t + 1 - start) - work.evening[tick, j]
+                start, total = t + 1, 0.0
 
 
 @native
@@ -182,11 +208,11 @@ def _varied(model: Model) -> int:
 
 
 @native
-def _feed_back(model: Model, law: Law, first: int, size: int, work: Performance) -> None:
+def _feed_back(model: Model, law: Law, t: int, first: int, size: int, work: Performance) -> None:
     """Take the action in `value`, `effect` and `spread` on to this tick's. `value` is off the guess."""
     n, m, effect = model.n, model.m, work.effect
     for j in range(m):
-        work.value[n + j] = 0.0
+        work.value[n + j] = work.evening[t, j]
         for variable in range(first, size):
             effect[n + j, variable] = 0.0
         for i in range(n):

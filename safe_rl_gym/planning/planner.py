@@ -16,6 +16,7 @@ from safe_rl_gym.numerics.native import fill
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.planning import costs
 from safe_rl_gym.planning.costs import Objective
+from safe_rl_gym.planning.course import CLEARANCE
 from safe_rl_gym.planning.outlook import FAR_TICKS, look_far
 from safe_rl_gym.planning.proposing import FAILED, Proposing, propose
 from safe_rl_gym.planning.route import Moves
@@ -24,9 +25,8 @@ from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON, Settings
 
-_MOST_PREVIEW = 40  # ticks
-_CLEARANCE = 0.008  # in scales, beyond what noise needs: a route that the guard cannot follow is no route
-_STAYING = 2  # a far plan's last state is taken to last for so many horizons
+_MOST_PREVIEW = 20  # ticks
+_STAYING = 20  # a far plan's last state is taken to last for so many horizons
 
 
 class Proposal(NamedTuple):
@@ -148,7 +148,7 @@ class PerformancePlanner:
         far, plant = self._far, self._problem.plant
         assert far is not None
         noise = self._problem.backups[0].margins[: plant.n, 0] + self._problem.safeguards.bounds.reading
-        fill(self._objective, clearance=1.2 * noise + _CLEARANCE * plant.scale[: plant.n] * plant.settable)
+        fill(self._objective, clearance=1.2 * noise + CLEARANCE * plant.scale[: plant.n] * plant.settable)
         if self._stage:
             fill(self._objective, stage_cost=self._stage.cost.address)
         fill(self._moves, count=len(far.moves), steered=far.steered, clock=CLOCK, places=plant.settable)

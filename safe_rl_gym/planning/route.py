@@ -20,9 +20,9 @@ from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
 MOVE_TICKS, MAX_MOVES = 3, 32
 ARRIVED = 0.04  # in scales
-_NODES, _EXPANSIONS, _TABLE = 2**15, 4000, 2**17
+_NODES, _EXPANSIONS, _TABLE = 2**15, 6000, 2**17
 _GREED = 1.5  # above 1, a search is quicker, and its route up to so much longer
-_CROWDING, _PLACE = 0.03, 2.0  # in moves for each earlier state in a place, which is this many cells wide
+_CROWDING, _PLACE = 0.02, 3.0  # in moves, times the square of the states in a place so many cells wide
 _LAST_TICKS = 8  # after a route, in which to settle
 
 
@@ -135,7 +135,8 @@ def _run_moves(
                     wanted += law.gain[j, i] * at(point, i)
             point[n + j] = smaller(larger(wanted, model.low[n + j]), model.high[n + j])
         run_tick(model, course, t)
-        tree.trespasses[1] = trespass(model, course, t)
+        beyond, inside = trespass(model, course, t)
+        tree.trespasses[1] = larger(beyond, inside)
         worst = larger(worst, at(tree.trespasses, 1))
         for i in range(n + model.m if kept >= 0 else 0):
             course.guess[t, i] = point[i, kept]
@@ -172,7 +173,7 @@ def _add(
     tree.parents[node], tree.moves[node], tree.ticks[node] = parent, move, ticks
     tree.allowed[node] = min(tree.allowed[parent], max(tree.trespasses[1, lane], 0.0))
     tree.priorities[node] = (
-        ticks / MOVE_TICKS + _GREED * distance / moves.pace + _CROWDING * tree.crowds[place % _TABLE]
+        ticks / MOVE_TICKS + _GREED * distance / moves.pace + _CROWDING * tree.crowds[place % _TABLE] ** 2
     )
     tree.nodes += 1
     if distance < tree.distance:

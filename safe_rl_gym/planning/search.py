@@ -37,6 +37,7 @@ class Lessons(Record):
 
     has_start: int
     first_try: int
+    loyal: int  # for so many steps the plan keeps its regulator, as the nearer one was refused
     start: Plan  # the last plan, one step on, with an offset for its first input too
     extra: Annotated[
         Array, MAX_LIMITS + 1
@@ -70,10 +71,14 @@ def find_plan(
     found, base, m = False, search.base, model.m
     for limit in range(model.limits + 1):
         lessons.extra[limit] *= 1 - (1 - _LESSON_FADE) / model.tick.stride
-    if lessons.has_start and not _late(options, search):
+    lessons.loyal = max(lessons.loyal - 1, 0) * lessons.has_start
+    while lessons.has_start and not _late(options, search):
         copy_plan(m, lessons.start, base)
         lengthen(m, base, options.steps)
         found = _improve(model, laws, options, state, box, search, lessons, commitment)
+        if found or base.backup == lessons.start.backup:
+            break
+        lessons.loyal = laws[base.backup].horizon * model.tick.stride
 
     for family in range(laws[len(laws) - 1].family + 1):
         if (found and _starts_at(m, commitment.plan, search.correction.aim)) or _late(options, search):
@@ -83,7 +88,7 @@ def find_plan(
         if not (found or commitment.holds):
             lengthen(m, base, options.steps)
             found = _improve(model, laws, options, state, box, search, lessons, commitment)
-        elif index != commitment.plan.backup or not laws[index].regulates:
+        elif (index != commitment.plan.backup and not lessons.loyal) or not laws[index].regulates:
             # This backup alone may let the aim through where the plan in force does not.
             for j in range(m):
                 base.inputs[0, j] = as_sent(options, j, search.correction.aim[j])
@@ -190,7 +195,7 @@ def _reschedule(
     for i in range(model.n):
         search.rest[i] = simulation.path[(simulation.ticks - 1) * (model.n + model.m) + i, 0]
     index = nearest_law(model, laws, law.family, search.rest)
-    if index == base.backup:
+    if index == base.backup or lessons.loyal:
         return states, actions
     copy_plan(model.m, base, other)
     hand_over(model, laws, index, simulation.path, simulation.ticks, other)

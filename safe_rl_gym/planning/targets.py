@@ -25,7 +25,9 @@ class Targets:
         self._context: Context | None = None
         self._follows, self._most = [np.eye(len(self.first))[self._aimed]], _MOST_LEAD * plant.scale
         if aim.function is not None and safeguards.backups[0].kind is Kind.REGULATOR:
-            self._follows = _follows(Linearised(safeguards.bounds, self.first.clip(plant.low, plant.high)), self._aimed)
+            self._follows = _follows(
+                Linearised(safeguards.bounds, self.first.clip(plant.low, plant.high)), self._aimed
+            )
 
     def ahead(self, moment: Moment, first: int, stride: int, count: int) -> Array:
         """A row for the state at each of so many ticks, from this step since the reset. Or one row for them all."""

@@ -185,7 +185,9 @@ class Plant:
             )
         a, b = slopes[:, :n], slopes[:, n:] * half
         self.reach = find_reach(a, b, (self.high - self.low)[:n])
-        limits = np.array([np.maximum(self.low[:n], self.assumed[0]), np.minimum(self.high[:n], self.assumed[1])])
+        limits = np.array(
+            [np.maximum(self.low[:n], self.assumed[0]), np.minimum(self.high[:n], self.assumed[1])]
+        )
         self.scale = np.r_[find_scale(a, b, self.reach, limits, self.anchor[:n], self.symmetric), half]
 
     def _size_up_open_ground(self) -> None:

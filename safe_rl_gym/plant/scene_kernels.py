@@ -31,7 +31,8 @@ class SceneKernels:
         self.width = n + declared.n_actions + len(coefficients) + world.n_signals
         self.acts = declared.fence_reads[:, n:-2].any(axis=1)
         frame = self.frame()
-        self.swept = strided | (~self.acts & ~_is_linear(self._graph(frame), frame.z[:n]))
+        self.bent = ~_is_linear(self._graph(frame), frame.z)
+        self.swept = strided | (self.bent & ~self.acts)
 
     def frame(self) -> "Frame":
         return Frame(self._declared, self.width)
