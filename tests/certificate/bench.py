@@ -14,24 +14,26 @@ from safe_rl_gym.plant.plant import Plant
 from tests.certificate.plain import unpack
 
 
-def make_plant(equations, limits, force, dt=None, parameters=None, **options):
-    """With symmetric limits. The equations are differential if there is a `dt`, and otherwise a step."""
+def make_plant(equations, limits, force, dt=None, parameters=None, low=None, drifting=(), **options):
+    """With symmetric limits, unless `low` is given. The equations are differential if there is a `dt`, else a step."""
     limits, force = np.array(limits, float), np.array(force, float)
     options = {"model_error": 0.0} | options
-    declared = declare(equations, bool(dt), dt or 1, parameters, (-limits, limits), (-force, force), options)
-    return Plant(declared, np.r_[0, np.full(len(limits) - 1, np.nan)], np.random.default_rng(0))
+    states = -limits if low is None else low, limits
+    declared = declare(equations, bool(dt), dt or 1, parameters, states, (-force, force), options)
+    goal, drifting = np.r_[0, np.full(len(limits) - 1, np.nan)], np.isin(range(len(limits)), drifting)
+    return Plant(declared, goal, np.random.default_rng(0), drifting)
 
 
-def make_bounds(plant, stride=1, parked=None):
+def make_bounds(plant, stride=1, parked=None, creeping=None):
     parked = np.zeros(plant.n, bool) if parked is None else parked
-    return Bounds(plant, plant.clock(stride), parked, np.random.default_rng(0))
+    return Bounds(plant, plant.clock(stride), parked, np.random.default_rng(0), creeping=creeping)
 
 
 class Bench:
     """A plant under u = clip(gain @ x + offset), or under its own backup if there is no gain."""
 
     def __init__(self, equations, limits, force, gain, *, stride=1, parks=False, probed=False, **options):
-        self.equations, self.gain = equations, gain
+        self.equations, self.gain, self.constraints = equations, gain, options.get("constraints")
         self.plant = plant = make_plant(equations, limits, force, **options)
         self.declared, n = plant.declared, plant.n
         home = Linearised(make_bounds(plant, stride), plant.anchor)
@@ -40,8 +42,8 @@ class Bench:
             scaled = np.array(gain) * plant.scale[:n] / plant.scale[n:, None]
             stop = Stop(Kind.BRAKE, scaled, np.zeros(plant.m))
         if parks:
-            braked, parked, _ = next(find_parked(plant, stop))
-            home = Linearised(make_bounds(plant, stride, parked), plant.anchor)
+            braked, parked, creeping = max(find_parked(plant, stop), key=lambda each: each.braked.sum())
+            home = Linearised(make_bounds(plant, stride, parked, creeping), plant.anchor)
             self.backup = parking_backup(home, stop, braked, 0)
         else:
             self.backup = settling_backup([home], stop, 0) or home.backup(stop.kind, 0, stop.gain, 10)

@@ -104,7 +104,14 @@ def box_holds_true_steps(code, name, low, high, stale=0.0):
     tail, tick, flow = certificate.tail, certificate.tick, certificate.tick.flow
     tail.low[: len(low)], tail.high[: len(low)], tail.guide_slack = low[:, None], high[:, None], 1.05
     enclose = partial(
-        code.tail._enclose_box, plant.model, plant.law, np.zeros(m), certificate.plants, tick, tail
+        code.tail._enclose_box,
+        plant.model,
+        plant.law,
+        np.zeros(m),
+        certificate.plants,
+        certificate.tube,
+        tick,
+        tail,
     )
     tail.guides = 1
     enclose()

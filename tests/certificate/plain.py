@@ -15,6 +15,7 @@ from safe_rl_gym.numerics.vector_code import LANES
 
 ROOT = Path(safe_rl_gym.__file__).parent
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+PLANT_MODULES = ("flow", "model", "scene")
 STAND_INS = {
     "numerics.native": SimpleNamespace(Record=Record, native=lambda f: f, entry=lambda f: f),
     "numerics.lanes": SimpleNamespace(
@@ -33,13 +34,13 @@ STAND_INS = {
 
 
 class Plain:
-    """Its attributes are the certificate's modules, and `flow`. In `module`, `new` takes the place of `old`."""
+    """Its attributes are the certificate's modules, and the plant's. In `module`, `new` takes the place of `old`."""
 
     def __init__(self, module=None, old="", new=""):
         self._edit, self._modules = (module, old, new), dict(STAND_INS)
 
     def __getattr__(self, name):
-        return self._load("plant.flow" if name == "flow" else f"certificate.{name}")
+        return self._load(f"plant.{name}" if name in PLANT_MODULES else f"certificate.{name}")
 
     def _load(self, name):
         if name not in self._modules:
@@ -61,7 +62,7 @@ class Plain:
         if (
             short in STAND_INS
             or short.startswith("certificate.")
-            or short in ("plant.flow", "plant.model", "plant.scene")
+            or short.removeprefix("plant.") in PLANT_MODULES
         ):
             return self._load(short)
         return builtins.__import__(name, *arguments)

@@ -129,11 +129,11 @@ def fall_back_follows_its_plan(code):
         side = rng.choice([-1, 1])
         state = plant.step(state, commitment.action[:1] + side * PUSH, [side * WIND]) + side * ERROR
         reading = state + side * READING
-        steps.arrive(model, law, options, reading, commitment, prediction.flow)
+        steps.arrive(model, law, options, reading, commitment, prediction.flow, np.zeros(2))
         assert commitment.holds
         assert np.allclose(commitment.action[:1], plant.action(reading, inputs[min(age, 3)]))
     steps.depart(model, plant.plant.declared_box, reading, commitment, prediction)
-    steps.arrive(model, law, options, reading + 0.5, commitment, prediction.flow)
+    steps.arrive(model, law, options, reading + 0.5, commitment, prediction.flow, np.zeros(2))
     assert not commitment.holds
 
 
