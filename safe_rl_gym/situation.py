@@ -100,7 +100,7 @@ class Situation:
 
     def lose_track(self) -> None:
         """The plant is somewhere else, so its surroundings may be other ones."""
-        self.read, self.stale = False, self.given - self.told
+        self.read, self.stale = False, self.stale | (self.given - self.told)
 
     def restart(self) -> None:
         self.step, self.decided = 0, None

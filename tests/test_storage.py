@@ -323,12 +323,16 @@ def test_an_agent_that_has_just_seen_a_wild_reading_can_be_saved(path):
 
 
 @pytest.mark.filterwarnings("ignore::safe_rl_gym.ModelMismatchWarning")
-def test_a_plan_for_a_wrong_plants_gains_is_not_saved_once_the_promise_is_back(path):
+@pytest.mark.parametrize("promise_is_back", [False, True])
+def test_a_saved_plan_for_a_wrong_plants_gains_goes_on_only_with_those_gains(path, promise_is_back):
     env = toy(mass=1.8)
     agent = SafeMPC(env)
     episode(agent, env, steps=40)
+    assert agent.last_decision.status == "uncertified"
+    agent.core.learner.tracks[0].watch.outside = not promise_is_back
     agent.save(path)
-    assert agent.last_decision.status == "uncertified" and np.load(path)["plans.0.commitment.holds"]
-    agent.core.learner.tracks[0].watch.outside = False
-    agent.save(path)
-    assert not np.load(path)["plans.0.commitment.holds"]
+    loaded = SafeMPC.load(path, env)
+    track, plans = loaded.core.learner.tracks[0], loaded._batch.memories[0].plans
+    assert plans["commitment"]["holds"]
+    loaded.core.decide(track, plans, track.arrival, None, 0.0)
+    assert (plans["commitment"]["age"] == 0) == promise_is_back

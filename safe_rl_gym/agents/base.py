@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from safe_rl_gym.agents.batch import Batch
 from safe_rl_gym.compatibility import Witness, resolve_problem
 from safe_rl_gym.core import Core, Memory, action_dtype
 from safe_rl_gym.decision import Decision
@@ -55,8 +56,7 @@ class Agent(ABC):
         self.problem = core.problem
         self.aim = core.problem.aim
         self.last_decisions: tuple[Decision, ...] = ()
-        self._memories: list[Memory] = []
-        self._unobserved: dict[int, Decision] = {}  # by environment
+        self._batch = Batch(core)
         self._env_seed = seed
         self._rng = np.random.default_rng(seed)
 
@@ -110,13 +110,13 @@ class Agent(ABC):
     def reset(self, observation: ArrayLike | None = None, info: Mapping[str, Any] | None = None) -> None:
         """Start a new episode, at time 0. What `env.reset` returned is for `context_from`, if that reads `info`.
 
-        Unless the problem reads the time, forgetting this is safe: a jump in the state has the same effect.
+        A jump in the state has the same effect on safety. Without one, only this sets the clock back.
         """
         situation = self.core.learner.tracks[0].situation
         found = (
             None if observation is None else situation.look(self.problem.declared.world, observation, info)
         )
-        self._memories = []
+        self._batch.memories = []
         self.core.end_episodes()
         situation.adopt(found)
 
@@ -134,16 +134,9 @@ class Agent(ABC):
         """
         states, batched = self._states(observation, "the observation")
         own = state is None and episode_start is None
-        memories = self._memories if own else self._carried(state, episode_start, states)
-        track = self.core.learner.track
-        if len(memories) != len(states):
-            memories = [
-                Memory.empty(track(index).situation.step if own else 0) for index in range(len(states))
-            ]
-        if self.problem.declared.world.context_from is not None:
-            self._catch_up(np.asarray(observation) if batched else [observation], states)
-        for index, memory in enumerate(memories):
-            track(index).situation.step = memory.step
+        batch, track = self._batch, self.core.learner.track
+        memories = batch.own(len(states)) if own else batch.carried(state, episode_start, states)
+        batch.situate(observation if batched else [observation], states, memories, own)
         decisions = tuple(
             [self._decide(track(index), now, memories[index]) for index, now in enumerate(states)]
         )
@@ -152,9 +145,9 @@ class Agent(ABC):
             Memory(memory.plans, each.performance, memory.step + 1, signature)
             for memory, each in zip(memories, decisions, strict=True)
         ]
-        self.last_decisions, self._unobserved = decisions, dict(enumerate(decisions))
+        self.last_decisions, batch.unobserved = decisions, dict(enumerate(decisions))
         if own:
-            self._memories = memories
+            self._batch.memories = memories
         action = (
             np.array([decision.action for decision in decisions]) if batched else decisions[0].action.copy()
         )
@@ -185,14 +178,11 @@ class Agent(ABC):
                 len(following)
             )
         found = self.core.learner.tracks[0].situation.look(problem.declared.world, next_observation, info)
-        index = self._environment_at(z)
+        index = self._batch.environment_at(z)
         track = self.core.learner.tracks[index]
         self.core.learner.observe(track, z, following, target, learn=not terminated)
         track.situation.adopt(found)
-        if index < len(self._memories) and self._memories[index].step == track.situation.step - 1:
-            self._memories[index] = self._memories[index]._replace(
-                step=track.situation.step
-            )  # another policy acted
+        self._batch.observed(index)
         if terminated:
             self.core.stop_following(track, crashed=True)
 
@@ -266,7 +256,7 @@ class Agent(ABC):
             "rng": self._rng.bit_generator.state,
             "env_seed": self._env_seed,
         }
-        agent_file.save(path, self.core, header, self._memories)
+        agent_file.save(path, self.core, header, self._batch.memories)
 
     @classmethod
     def load(
@@ -287,40 +277,8 @@ class Agent(ABC):
                 agent._rng.bit_generator.state = saved.header["rng"]
                 agent._env_seed = _checked_seed(saved.header["env_seed"])
         if saved.header.get("kind") == cls.__name__:
-            agent._memories = memories
+            agent._batch.memories = memories
         return agent
-
-    def _catch_up(self, observations: Any, states: list[Array]) -> None:
-        learner = self.core.learner
-        for index, (observation, state) in enumerate(zip(observations, states, strict=True)):
-            track = learner.track(index)
-            if track.arrival is not None and track.situation.read and not learner.continues(track, state):
-                track.situation.lose_track()
-            track.situation.catch_up(self.problem.declared.world, observation)
-
-    def _environment_at(self, z: Array) -> int:
-        """Which environment took the step from z = [state, action]: the one whose decision is nearest."""
-        learner, state = self.core.learner, z[: self.problem.n_states]
-        if len(learner.tracks) == 1:
-            return 0
-        waiting = [
-            index for index, decision in self._unobserved.items() if decision.state.tolist() == state.tolist()
-        ]
-        if not waiting:
-            continuing = (
-                index for index, track in enumerate(learner.tracks) if learner.continues(track, state)
-            )
-            if (index := next(continuing, None)) is not None:
-                return index
-        scale = self.problem.plant.scale
-
-        def distance(index: int) -> float:
-            decision = self._unobserved[index]
-            return float((np.abs(np.concatenate((decision.state, decision.action)) - z) / scale).max())
-
-        index = min(waiting or self._unobserved, key=distance, default=0)
-        self._unobserved.pop(index, None)
-        return index
 
     def _states(self, observations: ArrayLike, name: str) -> tuple[list[Array], bool]:
         numbers = as_numbers(observations, name)
@@ -329,38 +287,6 @@ class Agent(ABC):
         return [
             self.problem.to_state(row, f"row {index} of {name}") for index, row in enumerate(numbers)
         ], True
-
-    def _carried(
-        self, state: Sequence[Memory] | None, episode_start: ArrayLike | None, states: list[Array]
-    ) -> list[Memory]:
-        """Copies of the plans that the caller carries, as the guard changes them."""
-        count, learner = len(states), self.core.learner
-        starts = np.zeros(count, bool) if episode_start is None else np.ravel(episode_start)
-        if len(starts) != count:
-            raise ValueError(f"episode_start has {len(starts)} entries for {count} observations")
-        if state is not None and not (
-            isinstance(state, Sequence)
-            and len(state) == count
-            and all(isinstance(each, Memory) for each in state)
-        ):
-            raise ValueError(
-                f"state must be None, or what predict returned for the same {count} environments"
-            )
-        for index in np.flatnonzero(starts):
-            # Any other start is recognised by its jump, and may belong to an evaluation in mid-episode.
-            self.core.stop_following(track := learner.track(int(index)))
-            if learner.continues(track, states[index]):
-                learner.end_episode(track)
-            track.situation.lose_track()
-        if state is None:
-            return []
-        # Another agent's plans were certified for other backups or settings, so the search starts afresh.
-        return [
-            Memory.empty(0 if start else memory.step)
-            if start or memory.signature != self.core.signature
-            else memory.copy()
-            for start, memory in zip(starts, state, strict=True)
-        ]
 
 
 def _checked_seed(seed: Any) -> int | None:

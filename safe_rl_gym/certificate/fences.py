@@ -75,7 +75,9 @@ def plane(
     for index in range(scene.starts[row], scene.starts[row + 1]):
         j, slope = scene.columns[index], at(scene.lines, 2 * scene.fences + index)
         box = place_of(scene, j, swept and j < n)
-        value += slope * (at(flow.centre, j) - (at(scene.inputs, box) + at(scene.inputs, box + 1)) / 2)
+        middle = (at(scene.inputs, box) + at(scene.inputs, box + 1)) / 2
+        value += slope * (at(flow.centre, j) - middle)
+        room += 1e-15 * abs(slope * middle)  # rounding, which is large on a box with an open end
         if j < n:
             weights[place, j] = at(weights, place, j) + slope
             room += abs(slope) * at(bulge, j) if swept else spread(0)

@@ -104,6 +104,8 @@ def stays_safe(
                 if _breaks_limit(model, tail, row, centre, radius):
                     return BREAKS_LIMIT
                 if not none_positive(_excess(centre, radius, low, high)):
+                    if row >= _BOX:  # only rounding can bring it here
+                        return UNDECIDED
                     inside = False
                     tail.least[row] = smaller(at(tail.least, row), centre - radius)
                     tail.most[row] = larger(at(tail.most, row), centre + radius)
@@ -218,12 +220,11 @@ def _frame_region(model: Model, tick: Tick, tail: Tail, between_steps: bool) -> 
 
 @native
 def _region_breaks_limit(model: Model, law: Law, tail: Tail) -> bool:
-    """For the states that are set aside. A brake that keeps a speed's sign does so throughout a stride."""
+    """For the states that are set aside."""
     for i in range(model.n):
         if law.parked[i]:
             excess = larger(at(tail.region, 1, i) - model.high[i], model.low[i] - at(tail.region, 0, i))
-            ends_at_limit = law.braked[i] and (model.low[i] == 0 or model.high[i] == 0)
-            excess += at(tail.bulge, i) if model.tick.stride > 1 and not ends_at_limit else spread(0)
+            excess += at(tail.bulge, i) if model.tick.stride > 1 else spread(0)
             tail.broken, tail.excess = i, largest(excess) / model.scale[i]
             if not tail.excess <= 0:
                 return True

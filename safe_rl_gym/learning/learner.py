@@ -48,7 +48,9 @@ class Learner:
         self.plant, self._bounds, self._models, self._settings = bounds.plant, bounds, models, settings
         self._declared, self._no_slack = bounds.plant.declared_box.copy(), np.zeros(bounds.plant.n)
         self._one_plant = bounds.plant.declared.one_plant
-        self.tracks = [self._new_track(Situation(self.plant.declared.world.context))]
+        world = self.plant.declared.world
+        unseen = frozenset(world.context.places if world.context_from else ())
+        self.tracks = [self._new_track(Situation(world.context, stale=unseen))]
         # Native code loads at its first call, which must not be one of the plant's steps.
         drives = self._drives(self.tracks[0].situation.moment)
         idle = np.concatenate([self.plant.anchor, self.plant.anchor[: self.plant.n], drives, self._no_slack])
@@ -58,7 +60,7 @@ class Learner:
     def track(self, environment: int) -> Track:
         while len(self.tracks) <= environment:
             first = self.tracks[0].situation
-            situation = Situation(first.context, given=first.given, told=set(first.told))
+            situation = Situation(first.context, given=first.given, told=set(first.told), stale=first.stale)
             situation.lose_track()
             self.tracks.append(self._new_track(situation))
         return self.tracks[environment]

@@ -51,13 +51,18 @@ def bound(inputs: Symbolic, outputs: Symbolic, low: Symbolic, high: Symbolic) ->
     outputs = ca.densify(ca.cse(outputs))
     ranges = {inputs[i].element_hash(): Range(ca.SX(low[i]), ca.SX(high[i])) for i in range(inputs.numel())}
     branches, conditions = _find_branches(outputs)
+    sides: dict[int, list[Range]] = {}  # each branch's condition, and its value where that holds
     for node in nodes(ca.vertcat(outputs, *reversed(conditions))):  # a condition comes before its branches
         key = node.element_hash()
         if node.is_constant():
             ranges[key] = Range(node, node)
         elif key not in ranges:
             operands = [_within(branches.get(key), each, ranges) for each in arguments(node)]
-            ranges[key] = _apply(node, operands, ranges)
+            if node.op() == ca.OP_IF_ELSE_ZERO:
+                if pair := _ordered(node.dep(0)):
+                    operands[1] = _within(_Branch(*pair, branches.get(key), {}), node.dep(1), ranges)
+                sides[key] = operands
+            ranges[key] = _apply(node, operands, sides)
     return [ranges[each.element_hash()] for each in ca.vertsplit(outputs)]
 
 
@@ -104,12 +109,12 @@ def _within(branch: _Branch | None, node: Symbolic, ranges: dict[int, Range]) ->
     return found
 
 
-def _apply(node: Symbolic, operands: list[Range], ranges: dict[int, Range]) -> Range:
+def _apply(node: Symbolic, operands: list[Range], sides: dict[int, list[Range]]) -> Range:
     if all(each.is_point for each in operands):
         value = applied(node, [each.low for each in operands])
         return Range(value, value)
     if node.op() == ca.OP_ADD and (pair := _two_branches(node)):
-        condition, taken, other = (ranges[each.element_hash()] for each in pair)
+        (condition, taken), (_, other) = (sides[each.element_hash()] for each in pair)
         return _choice(condition, taken, other)
     if node.op() in _RULES:
         return _RULES[node.op()](*operands)
@@ -118,13 +123,13 @@ def _apply(node: Symbolic, operands: list[Range], ranges: dict[int, Range]) -> R
     return _or_anything(ca.fabs(form.value) + form.radius < math.inf, Range(form.low, form.high))
 
 
-def _two_branches(node: Symbolic) -> tuple[Symbolic, Symbolic, Symbolic] | None:
+def _two_branches(node: Symbolic) -> tuple[Symbolic, Symbolic] | None:
     """CasADi writes if_else as the sum of two branches, each of which is zero where the other holds."""
     for first, second in (arguments(node), arguments(node)[::-1]):
         if first.op() == second.op() == ca.OP_IF_ELSE_ZERO:
             negation = second.dep(0)
             if negation.op() == ca.OP_NOT and ca.is_equal(negation.dep(0), first.dep(0)):
-                return first.dep(0), first.dep(1), second.dep(1)
+                return first, second
     return None
 
 
@@ -166,7 +171,8 @@ def _product(a: Range, b: Range) -> Range:
         ends = a.low * b.low, a.high * b.low
         return Range(*ends) if float(b.low) >= 0 else Range(*ends[::-1])
     products = ca.vcat([one * other for one in a for other in b[: 1 if b.is_point else 2]])
-    return Range(ca.mmin(products), ca.mmax(products))
+    low, high = ca.mmin(products), ca.mmax(products)
+    return _or_anything(low <= high, Range(low, high))  # zero times infinity, which a maximum would drop
 
 
 def _reciprocal(a: Range) -> Range:

@@ -4,7 +4,7 @@ import math
 from typing import Annotated
 
 from safe_rl_gym.certificate.plants import ESTIMATE
-from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, none_positive, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.flow import Flow, advance
@@ -22,6 +22,7 @@ class Course(Record):
     ticks: int
     first_steps: int  # in the first tick, which may be under way
     clearance: Annotated[Array, MAX_STATES]  # that each state keeps from the fences
+    laws: Annotated[Indices, MAX_PERFORMANCE_HORIZON]  # the backup whose gain each tick has for feedback
     guess: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT]
     targets: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT]
     flow: Flow

@@ -26,7 +26,7 @@ class LineSearch(Record):
 
 @native
 def take_best_share(
-    model: Model, law: Law, objective: Objective, state: Array, course: Course, step: Array, price: float,
+    model: Model, laws: Law, objective: Objective, state: Array, course: Course, step: Array, price: float,
     search: LineSearch,
 ) -> float:  # fmt: skip
     """Replace the guess by the best of the plant's paths along shares of the `step`. Returns that one's merit.
@@ -40,6 +40,7 @@ def take_best_share(
     for i in range(n):
         point[i] = spread(state[i])
     for t in range(course.ticks):
+        law = laws[course.laws[t]]
         for j in range(m):
             wanted = course.guess[t, n + j] + share * step[t, n + j]
             for i in range(n if t else 0):

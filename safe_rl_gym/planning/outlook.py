@@ -48,7 +48,7 @@ def look_far(safeguards: Safeguards) -> FarOutlook | None:
         first.parking is not None and (bounds.parked & ~first.parking.braked & ~plant.world).sum() > plant.m
     )
     connected = plant.rests_on_the_way()
-    if connected and not (wheeled or plant.periods.any() or plant.scene(1).bent.any()):
+    if connected and not (wheeled or plant.scene(1).bent.any()):
         return None
     low, high = np.clip(plant.anchor + np.outer([-1, 1], plant.scale), plant.low, plant.high)
     z = rng.uniform(low, high, (_POINTS, len(low)))

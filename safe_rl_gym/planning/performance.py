@@ -74,7 +74,7 @@ def first_variable(m: int, horizon: int, t: int) -> int:
 @native
 def improve(
     model: Model,
-    law: Law,
+    laws: Law,
     objective: Objective,
     box: Array,
     state: Array,
@@ -91,11 +91,11 @@ def improve(
             work.effect[i, variable] = 0.0
         for j in range(n + m):
             work.spread[i, j] = 0.0
-    _even_out(model, law, objective, work)
+    _even_out(model, laws, objective, work)
     for t in range(horizon):
         first = first_variable(m, horizon, t)
         _linearise(model, box, state, t, work)
-        _feed_back(model, law, t, first, size, work)
+        _feed_back(model, laws, t, first, size, work)
         _add_fences(model, objective, t, first, size, work)
         _propagate(model, box, t, first, size, work)
         for i in range(n):
@@ -125,7 +125,7 @@ def improve(
 
 @native
 def respond(
-    model: Model, law: Law, variables: Array, with_gaps: bool, work: Performance, result: Array
+    model: Model, laws: Law, variables: Array, with_gaps: bool, work: Performance, result: Array
 ) -> None:
     """The change of each tick's y, (H, n + m), that these variables make, and the gaps too if asked."""
     n, m, inputs, horizon = model.n, model.m, _varied(model), work.course.ticks
@@ -134,7 +134,7 @@ def respond(
         for j in range(m):
             change = variables[first + j] * model.scale[n + j] + (work.evening[t, j] if with_gaps else 0.0)
             for i in range(n if t else 0):
-                change += law.gain[j, i] * result[t - 1, i]
+                change += laws[work.course.laws[t]].gain[j, i] * result[t - 1, i]
             result[t, n + j] = change
         for i in range(n):
             change, row = work.gaps[t, i] if with_gaps else 0.0, (t * n + i) * inputs
@@ -144,7 +144,7 @@ def respond(
 
 
 @native
-def _even_out(model: Model, law: Law, objective: Objective, work: Performance) -> None:
+def _even_out(model: Model, laws: Law, objective: Objective, work: Performance) -> None:
     """What gives all ticks of a block the same offset on the law. No variable could smooth a ripple within one.
 
     A far plan keeps its shape, which is its route's, and its line search lets no ripple grow.
@@ -155,7 +155,9 @@ def _even_out(model: Model, law: Law, objective: Objective, work: Performance) -
         for t in range(horizon):
             offset = course.guess[t, n + j] - course.targets[t, n + j]
             for i in range(n if t else 0):
-                offset -= law.gain[j, i] * (course.guess[t - 1, i] - course.targets[t - 1, i])
+                offset -= laws[course.laws[t]].gain[j, i] * (
+                    course.guess[t - 1, i] - course.targets[t - 1, i]
+                )
             work.evening[t, j], total = offset, total + offset
             if (
                 objective.far
@@ -208,9 +210,9 @@ def _varied(model: Model) -> int:
 
 
 @native
-def _feed_back(model: Model, law: Law, t: int, first: int, size: int, work: Performance) -> None:
+def _feed_back(model: Model, laws: Law, t: int, first: int, size: int, work: Performance) -> None:
     """Take the action in `value`, `effect` and `spread` on to this tick's. `value` is off the guess."""
-    n, m, effect = model.n, model.m, work.effect
+    n, m, effect, law = model.n, model.m, work.effect, laws[work.course.laws[t]]
     for j in range(m):
         work.value[n + j] = work.evening[t, j]
         for variable in range(first, size):

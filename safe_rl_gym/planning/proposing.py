@@ -47,13 +47,13 @@ def propose(
     """
     model, objective, moves, work = models[0], objectives[0], all_moves[0], scratches[0]
     course, goal = work.performance.course, targets[len(targets) - 1]
-    law = laws[nearest_law(model, laws, -1, goal if objective.far else state)]
+    law = laws[nearest_law(model, laws, -1, state)]
     enter(model.scene, context, step)
     for i in range(model.n):
         course.clearance[i] = objective.clearance[i]
     warm = _guess(model, law, objective, state, last, course)
     if not _descend(
-        model, law, objective, box, state, targets, 1 if warm else _COLD_STEPS, work, stages, covariances
+        model, laws, objective, box, state, targets, 1 if warm else _COLD_STEPS, work, stages, covariances
     ):
         return FAILED, 0
 
@@ -65,35 +65,42 @@ def propose(
         if found < max(ARRIVED, _NEARER * distance):
             follow_route(model, law, moves, goal, objective.horizon, course, work.tree)
             if not _descend(
-                model, law, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances
+                model, laws, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances
             ):
                 return FAILED, 0
             distance = distance_to(model, moves, course.guess[course.ticks - 1], goal)
-    _price_changes(model, law, work.performance, metric, bends)
+    _price_changes(model, laws, work.performance, metric, bends)
     return course.ticks, astray + 1 if distance > ARRIVED else 0
 
 
 @native
 def _descend(
-    model: Model, law: Law, objective: Objective, box: Array, state: Array, targets: Array, count: int,
+    model: Model, laws: Law, objective: Objective, box: Array, state: Array, targets: Array, count: int,
     work: Proposing, stages: Array, covariances: Array,
 ) -> bool:  # fmt: skip
     """Take so many steps from the guess, and write the plan to `stages`."""
     n, performance, course = model.n, work.performance, work.performance.course
     for _ in range(count):
         for t in range(course.ticks):
+            scheduled = (
+                objective.far and t > 0
+            )  # a gain for upright would throw a hanging pole's plan far off
+            if scheduled or not t:
+                course.laws[t] = nearest_law(model, laws, -1, course.guess[t - 1] if scheduled else state)
+            else:
+                course.laws[t] = course.laws[0]
             for i in range(n + model.m):
                 target = targets[min(t, len(targets) - 1), i]
                 turns = whole_turns(model, i, course.guess[t, i] - target) if i < n else 0.0
                 course.targets[t, i] = target + turns
-        if not improve(model, law, objective, box, state, performance, covariances):
+        if not improve(model, laws, objective, box, state, performance, covariances):
             return False
-        respond(model, law, performance.program.solution, True, performance, work.step)
+        respond(model, laws, performance.program.solution, True, performance, work.step)
         if objective.far:
             take_estimate(model, box, course)
             price = performance.price
             if (
-                not take_best_share(model, law, objective, state, course, work.step, price, work.line_search)
+                not take_best_share(model, laws, objective, state, course, work.step, price, work.line_search)
                 < math.inf
             ):
                 return False
@@ -105,7 +112,7 @@ def _descend(
 
 
 @native
-def _price_changes(model: Model, law: Law, work: Performance, metric: Array, bends: Array) -> None:
+def _price_changes(model: Model, laws: Law, work: Performance, metric: Array, bends: Array) -> None:
     """With the first action last among the variables, its Schur complement is the end of the Cholesky factor."""
     n, m, factor, variables = model.n, model.m, work.program.hessian, work.program.direction
     size, trace = count_variables(m, work.course.ticks), 0.0
@@ -120,7 +127,7 @@ def _price_changes(model: Model, law: Law, work: Performance, metric: Array, ben
             metric[i, j] = metric[i, j] / trace + (_LEAST_METRIC if i == j else 0.0)
         for variable in range(size):
             variables[variable] = 1 / model.scale[n + i] if variable == size - m + i else 0.0
-        respond(model, law, variables, False, work, bends[i])
+        respond(model, laws, variables, False, work, bends[i])
 
 
 @native

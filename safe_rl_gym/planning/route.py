@@ -23,6 +23,7 @@ ARRIVED = 0.04  # in scales
 _NODES, _EXPANSIONS, _TABLE = 2**15, 6000, 2**17
 _GREED = 1.5  # above 1, a search is quicker, and its route up to so much longer
 _CROWDING, _PLACE = 0.02, 3.0  # in moves, times the square of the states in a place so many cells wide
+_FINEST = 8
 _LAST_TICKS = 8  # after a route, in which to settle
 
 
@@ -42,6 +43,7 @@ class Tree(Record):
     waiting: int
     nearest: int  # to the goal, of all nodes
     distance: float
+    fineness: float  # into how many parts each cell is cut, along each state
     states: Annotated[Array, _NODES * MAX_STATES]
     parents: Annotated[Indices, _NODES]
     moves: Annotated[Indices, _NODES]
@@ -76,14 +78,11 @@ def find_route(
     tree: Tree,
 ) -> float:
     """Returns how near to the target it came. The flow's point has the coefficients."""
-    n = model.n
-    for slot in range(_TABLE):
-        tree.taken[slot] = tree.crowds[slot] = 0
-    for i in range(n):
-        tree.states[i] = state[i]
-    tree.nodes, tree.waiting, tree.nearest, tree.distance = 1, 1, 0, math.inf
-    tree.heap[0], tree.ticks[0], tree.allowed[0] = 0, 0, math.inf
+    _plant(model.n, state, 1.0, tree)
     for expansion in range(_EXPANSIONS):
+        # Slow moves may all have ended in cells that were taken.
+        if not tree.waiting and tree.fineness < _FINEST and tree.distance >= ARRIVED:
+            _plant(model.n, state, 2 * tree.fineness, tree)
         late = deadline < math.inf and expansion % LANES == 0 and call_back(moves.clock) > deadline
         if late or not tree.waiting or tree.distance < ARRIVED or tree.nodes > _NODES - MAX_MOVES:
             break
@@ -115,6 +114,16 @@ def follow_route(
             rest = course.guess[end - 1, i]
         for t in range(end, course.ticks):
             course.guess[t, i] = rest
+
+
+@native
+def _plant(n: int, state: Array, fineness: float, tree: Tree) -> None:
+    for slot in range(_TABLE):
+        tree.taken[slot] = tree.crowds[slot] = 0
+    for i in range(n):
+        tree.states[i] = state[i]
+    tree.nodes, tree.waiting, tree.nearest, tree.distance, tree.fineness = 1, 1, 0, math.inf, fineness
+    tree.heap[0], tree.ticks[0], tree.allowed[0] = 0, 0, math.inf
 
 
 @native
@@ -162,7 +171,7 @@ def _add(
         position = (state[i] - whole_turns(model, i, state[i])) * moves.cells[i]
         if not abs(position) < 1e15:
             return
-        cell = _mixed(cell, math.floor(position + 0.5))
+        cell = _mixed(cell, math.floor(position * tree.fineness + 0.5))
         place = _mixed(place, math.floor(position / _PLACE) if moves.aimed[i] else 0)
     ticks = tree.ticks[parent] + MOVE_TICKS
     distance = distance_to(model, moves, state, target)

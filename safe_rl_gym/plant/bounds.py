@@ -144,6 +144,8 @@ class Bounds:
 
 def _bend_fences(plant: Plant) -> NDArray[np.bool_]:
     """(k,) the coefficients in which a fence is not linear, so that their ends may not be the worst."""
+    if plant.scene(1).swept.any():  # two plants may pass on either side of what one between them meets
+        return np.ones(plant.k, bool)
     inputs = plant.coefficients.fences.sx_in()
     fences, coefficients = plant.coefficients.fences(*inputs), [inputs[2][i] for i in range(plant.k)]
     bent = [reads(ca.densify(ca.jacobian(fences, each)), [each]).any() for each in coefficients]

@@ -30,7 +30,11 @@ class Context:
 
     @classmethod
     def of(cls, places: dict[str, Any], values: Array, binding: NDArray[np.bool_]) -> "Context":
+        values.setflags(write=False)  # always, as native code would be compiled anew for each kind of array
         return cls(places, values, binding, digest(values[binding].tobytes()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Context.of, (self.places, self.values.copy(), self.binding)
 
     def changed(self, changes: Any, source: str = "set_context") -> "Context":
         """With these values in place of its own. Raises ValueError if any of them is malformed."""
@@ -58,10 +62,8 @@ class Context:
     @cached_property
     def by_name(self) -> dict[str, Any]:
         """Read-only arrays, and floats for what has no shape."""
-        view = self.values.view()
-        view.setflags(write=False)
         return {
-            name: view[place].reshape(shape) if shape else float(view[place.start])
+            name: self.values[place].reshape(shape) if shape else float(self.values[place.start])
             for name, (place, shape) in self.places.items()
         }
 

@@ -8,7 +8,7 @@ from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_MIXES, MAX_STATES
 
-_LEAST_LOOKS = 6  # within a stride, as a path may cross its chord in the middle
+_LEAST_LOOKS = 6  # within a tick, as a path may cross its chord in the middle
 
 
 class Stepper(Record):
@@ -251,7 +251,7 @@ def estimate_at_centre(stepper: Stepper, flow: Flow) -> None:
         flow.coarse[i], flow.point[i] = at(flow.point, i), at(flow.centre, i)
     count, h = (2 * stepper.substeps, stepper.h / 2) if integrated else (stepper.substeps, stepper.h)
     if stepper.within:
-        looks = max(count, min(stepper.stride, _LEAST_LOOKS)) if integrated else count
+        looks = max(count, _LEAST_LOOKS) if integrated else count
         _measure_bulge(stepper, flow, looks, h * count / looks)
     else:
         advance(stepper, flow, count, h)

@@ -159,4 +159,5 @@ def bound_fences_for_ever(scene: Scene, ahead: float, stride: int) -> None:
 @native
 def unit_of(scene: Scene, row: int) -> Lanes:
     """A fence's bound over this is about its distance in scales."""
-    return at(scene.bounds, scene.fences + row) + abs(at(scene.bounds, row)) / 8 + 1e-300
+    unit = at(scene.bounds, scene.fences + row) + abs(at(scene.bounds, row)) / 8 + 1e-300
+    return smaller(unit, FAR)  # an infinite one would turn any excess into zero

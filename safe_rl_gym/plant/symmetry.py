@@ -51,12 +51,16 @@ def check_angles(declared: Declaration, low: Array, high: Array, rng: np.random.
         np.r_[declared.parameter_high, world.signal_ranges[1]],
     )
 
+    times = declared.dt * rng.uniform(0, 1000, (1, _POINTS))
+    moments = [(world.context.values, 0 * times), (world.probe_context, times)]
+    drives = world.drives(world.probe_context, times[0, 0]).full().ravel()
+
     def limits(move: Array) -> Array:
         states = (z[:, :n] + move).T
-        fences = declared.fences(states, z[:, n:].T, unknown, world.context.values, 0).full()
-        return np.vstack([fences.reshape(-1, _POINTS), declared.constraint_rows @ states]).T
+        fences = [declared.fences(states, z[:, n:].T, unknown, *moment).full() for moment in moments]
+        return np.vstack([np.reshape(fences, (-1, _POINTS)), declared.constraint_rows @ states]).T
 
-    change = _change_at(declared, z, np.r_[unknown, world.typical[world.n_signals :]])
+    change = _change_at(declared, z, np.r_[unknown, drives])
     for i in turning:
         name, move = declared.state_names[i], _TURN * np.eye(n)[i]
         if np.isfinite([declared.operating_low[i], declared.operating_high[i]]).any():

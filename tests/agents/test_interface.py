@@ -211,7 +211,13 @@ def test_later_steps_leave_an_earlier_decision_alone():
     def arrays():
         plan = decision.safety
         safety = [plan.gain, plan.offsets, plan.centres, plan.extents, *plan.next_state_bounds]
-        return [decision.state, decision.action, *safety, *decision.performance]
+        return [
+            decision.state,
+            decision.action,
+            *safety,
+            decision.performance.stages,
+            decision.performance.covariances,
+        ]
 
     copies = [array.copy() for array in arrays()]
     episode(agent, env, start=[0.3, 0], steps=10)

@@ -15,7 +15,6 @@ from tests.certificate.plain import Plain, unpack
 from tests.certificate.scenes import INF, following, keeps_everything
 
 pytestmark = [
-    pytest.mark.xfail(strict=True, raises=AssertionError, reason="not yet mended"),
     pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::safe_rl_gym.errors.StuckWarning"),
 ]
 
