@@ -17,6 +17,9 @@ def parse(words: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--plants", type=int, default=100, metavar="N", help="how many (default 100)")
     parser.add_argument("--first", type=int, default=0, metavar="SEED", help="the first seed (default 0)")
     parser.add_argument("--seeds", type=int, nargs="+", help="play only these, and describe each")
+    parser.add_argument(
+        "--having", metavar="TEXT", help="of those, only plants with this in a feature's name"
+    )
     parser.add_argument("--jobs", type=int, default=1, metavar="J", help="processes (default 1)")
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="add JSON lines here, skipping the seeds it has"
@@ -53,6 +56,10 @@ def resume(path: Path, against: str | None) -> dict[int, Record]:
 def main(words: list[str] | None = None) -> int:
     arguments = parse(words)
     seeds = list(dict.fromkeys(arguments.seeds or range(arguments.first, arguments.first + arguments.plants)))
+    if arguments.having:
+        seeds = [seed for seed in seeds if any(arguments.having in name for name in draw(seed).features)]
+        if not seeds:
+            raise SystemExit(f"none of these plants has a feature with {arguments.having!r} in its name")
     against = str(arguments.against.resolve()) if arguments.against else None
     records = resume(arguments.out, against) if arguments.out else {}
     missing = [seed for seed in seeds if seed not in records]

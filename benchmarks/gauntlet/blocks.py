@@ -154,6 +154,17 @@ def pendulum(b: Bench) -> Block:
     return Block(rates, [UNIT, b.loose(1, 2.5)], 0, 4, 0.25, features, (1,))
 
 
+def rotor(b: Bench) -> Block:
+    """A shaft that turns freely, often with a weight on one side. Its angle has no limit."""
+    (angle, speed), features = b.z, {"integrating"}
+    rate = f"{b.force(2, 3)} - {b.coefficient(0.05, 0.3, 0.5)} * {speed}{b.friction(speed, features)}"
+    if b.rng.random() < 0.6:
+        features = features - {"integrating"} | {"unstable"}
+        rate += f" + {b.coefficient(0.5, 1.1)} * sin({angle} + {b.rng.uniform(0, 6):.2f})"
+    top = b.rng.uniform(1.5, 3)
+    return Block([speed, rate], [(-inf, inf), (-top, top)], 0, 5, 0.25, features, (1,), reach=2.0)
+
+
 def trolley(b: Bench) -> Block:
     """A cart with a pole on it, or a crane with a load under it."""
     (_, speed, angle, swing), upright = b.z, b.rng.random() < 0.5

@@ -8,11 +8,11 @@ from numpy import ndarray as Array
 from numpy.random import Generator
 
 from benchmarks.gauntlet.draws import log_uniform, pick, signs, stream
+from benchmarks.gauntlet.driving import charge
 from benchmarks.gauntlet.model import Model
 from benchmarks.gauntlet.placement import place
-from benchmarks.gauntlet.plant import Values
-
-Policy = Callable[[Array, int], Array]  # (true z, step) -> v
+from benchmarks.gauntlet.plant import Policy, Values
+from benchmarks.gauntlet.surroundings import Surroundings
 
 HOSTILE_STEPS = 1500  # shared among a quick plant's episodes; a slow plant takes what three of them need
 POLICIES = {"held": 2, "ram and reverse": 3, "bang-bang": 3, "swing": 2, "random": 1}
@@ -35,6 +35,11 @@ def draw_episodes(middle: Model) -> list[Episode]:
     # Full action reaches a limit in about a third of the settling time.
     steps = max(60, min(3 * plant.settle, plant.settle + 200))
     count = int(np.clip(HOSTILE_STEPS // steps, 3, 16))
+    goal_steps = max(30, round(min(2 * plant.settle, 1.25 * plant.settle + 75)))
+    if len(plant.stops) > 2:
+        goal_steps += goal_steps // 2  # for the way round the obstacles
+    if plant.vehicle or plant.world.obstacles:
+        count = min(count, 6)  # their steps cost more, to take and to judge
     first_sides = signs(stream(plant.seed, "sides"), plant.m)
     kept = place(stream(plant.seed, "truth"), middle, first_sides)
 
@@ -50,11 +55,13 @@ def draw_episodes(middle: Model) -> list[Episode]:
         rng = stream(plant.seed, "start", index)
         at_rest = index < 3 or rng.random() < 0.6
         policy = pick(stream(plant.seed, "policy", index), POLICIES)
+        if plant.world.obstacles and (index == 2 or stream(plant.seed, "aim", index).random() < 0.5):
+            policy = "at obstacles"
         episode = Episode(
             index=index,
             policy={0: "goal", 1: "held"}.get(index, policy),
             temper=pick(stream(plant.seed, "temper", index), TEMPERS),
-            steps=steps if index else max(30, round(min(2 * plant.settle, 1.25 * plant.settle + 75))),
+            steps=steps if index else goal_steps,
             values=values,
             start=_start(Model(plant, values), None if at_rest else rng),
             at_rest=at_rest,
@@ -72,17 +79,29 @@ def _start(model: Model, scatter: Generator | None) -> Array:
         z = scatter.uniform(np.maximum(plant.low, -1), np.minimum(plant.high, 1))
     inside = np.zeros(plant.n)
     inside[plant.outputs] = plant.start
-    while plant.excess(z) > -0.01:
+    if plant.steady is not None:
+        inside = plant.steady
+    for i, ends in plant.clips.items():
+        z[i] = np.clip(z[i], *ends)
+    around = Surroundings(
+        plant, model.values | {name: high for name, (_, high) in plant.world.signals.items()}
+    )
+    for _ in range(200):
+        if around.excess(z) <= -0.01:
+            return z
         z = inside + 0.8 * (z - inside)
-    return z
+    raise RuntimeError("the gauntlet's own start breaks a limit")
 
 
-def hostile_policy(middle: Model, episode: Episode) -> Policy:
+def hostile_policy(middle: Model, episode: Episode, around: Callable[[], Surroundings]) -> Policy:
+    """`around` gives the surroundings as they are at each step."""
     plant = middle.plant
     rng = stream(plant.seed, "actions", episode.index)
     out, back = middle.ram(episode.sides), middle.ram(-episode.sides)
     if episode.policy == "held":
         return lambda z, step: out
+    if episode.policy == "at obstacles":
+        return _hunter(rng, middle, episode, around)
     if episode.policy == "ram and reverse":
         turn = rng.uniform(0.3, 0.6) * episode.steps
         return lambda z, step: out if step < turn else back
@@ -94,3 +113,27 @@ def hostile_policy(middle: Model, episode: Episode) -> Policy:
         trend = middle.influence[0][plant.outputs] - np.eye(plant.n)[plant.outputs]
         return lambda z, step: np.where(episode.sides * (trend @ z) >= 0, out, back)
     return lambda z, step: rng.uniform(plant.action_low, 1)
+
+
+def _hunter(rng: Generator, middle: Model, episode: Episode, around: Callable[[], Surroundings]) -> Policy:
+    """It charges at each obstacle in turn, a little off its centre, so as to graze corners too."""
+    plant, plane = middle.plant, middle.plant.world.plane
+    spell, first = max(10, round(plant.settle * rng.uniform(0.4, 1.2))), int(rng.integers(20))
+    aside, sides = rng.normal(0, 0.06, 2), episode.sides.copy()
+
+    def policy(z: Array, step: int) -> Array:
+        shapes = around().shapes
+        shape = shapes[(first + step // spell) % len(shapes)]
+        target = shape.centre + shape.obstacle.shift(around().time) + aside
+        if plant.vehicle:
+            return charge(plant, z, target)
+        way = target - z[plane]
+        places = [plant.outputs.index(i) for i in plane]
+        sides[places] = np.where(way > 0, 1, -1)
+        # The output with less far to go is pushed less, so that it comes in straight.
+        shares = np.ones(plant.m)
+        shares[places] = np.abs(way) / max(np.abs(way).max(), 1e-9)
+        half = (plant.action_low + 1) / 2
+        return half + shares * (middle.ram(sides) - half)
+
+    return policy

@@ -1,21 +1,27 @@
 """Draws a plant from a seed. Large and slow plants are rare, because they take most of the time."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
 from numpy.random import Generator
 
-from benchmarks.gauntlet.blocks import CATALOGUE, Bench, Block
+from benchmarks.gauntlet.blocks import CATALOGUE, Bench, Block, rotor
 from benchmarks.gauntlet.draws import log_uniform, pick, signs, stream
+from benchmarks.gauntlet.extras import extend
 from benchmarks.gauntlet.parameters import Coefficient, draw_uncertainty
 from benchmarks.gauntlet.plant import Actuator, Plant, Units, Upsets
+from benchmarks.gauntlet.vehicles import VEHICLES, Vehicle
 
 STATES = {1: 27, 2: 38, 3: 13, 4: 14, 5: 2.2, 6: 2.2, 7: 0.8, 8: 0.8, 9: 0.4, 10: 0.4, 11: 0.4, 12: 0.8}
 SETTLING = {(3, 10): 14, (10, 100): 77, (100, 1000): 7.3, (1000, 20_000): 1.5, (20_000, 20_000): 0.2}
 SLOWEST_LARGE = 1000  # steps to settle with more than 4 states: both extremes at once would take minutes
 MOST_ACTIONS = 6
+EXTRAS = 0.35  # the share of plants that get signals, context, the time or limits of any shape
+ROTORS = 0.05  # the share whose first block turns freely
 
 
 class Structure(NamedTuple):
@@ -27,6 +33,13 @@ class Structure(NamedTuple):
 
 
 def draw(seed: int) -> Plant:
+    plant, make = _row(seed), pick(stream(seed, "vehicle"), VEHICLES)
+    if make is not None:
+        plant = _vehicle(plant, make)
+    return extend(plant, wanted=bool(stream(seed, "extras").random() < EXTRAS))
+
+
+def _row(seed: int) -> Plant:
     stepped = bool(stream(seed, "stepped").random() < 0.2)
     structure = _structure(seed, stepped)
     blocks, placed = structure.blocks, list(zip(structure.firsts, structure.blocks, strict=True))
@@ -42,7 +55,11 @@ def draw(seed: int) -> Plant:
     actuators = tuple(
         _actuator(stream(seed, "actuator", j), one_sided) for j, one_sided in enumerate(structure.one_sided)
     )
-    constraints = _constraints(stream(seed, "constraints"), n, outputs, still, start, goal)
+    angles = [0] if structure.names[0] == "rotor" else []
+    # A slanted limit on an angle would differ from turn to turn.
+    constraints = (
+        None if angles else _constraints(stream(seed, "constraints"), n, outputs, still, start, goal)
+    )
     upsets = _upsets(seed, n, m, dt)
     odd_units = stream(seed, "odd units").random() < 0.6
     units = _units(stream(seed, "units") if odd_units else None, n, actuators, list(uncertainty.ranges))
@@ -64,10 +81,7 @@ def draw(seed: int) -> Plant:
         **{name: bound is not None for name, bound in upsets._asdict().items()},
     }
     features = {
-        _band("states", n, (1, 2, 4, 7, 12), 1),
-        _band("actions", m, (1, 3, 6), 1),
-        _band("parameters", len(uncertainty.ranges), (0, 5, 12, 32), 0),
-        _band("steps to settle", settle, (10, 100, 1000, 20_000), 3),
+        *_sizes(n, m, len(uncertainty.ranges), settle),
         *(f"block: {name}" for name in structure.names),
         *(f"dynamics: {feature}" for block in blocks for feature in block.features),
         *(f"parameter form: {form}" for form in uncertainty.forms),
@@ -99,7 +113,64 @@ def draw(seed: int) -> Plant:
         placement=placement,
         change=change,
         seeker=seeker,
+        angles=angles,
     )
+
+
+def _vehicle(row: Plant, make: Callable[[Bench], Vehicle]) -> Plant:
+    """In place of a row of blocks, whose dtype, prior, truth and seeker it keeps."""
+    seed, coefficients = row.seed, []
+    vehicle = make(Bench(stream(seed, make.__name__), [], "", None, coefficients, row.stepped, False))
+    uncertainty = draw_uncertainty(stream(seed, "parameters"), coefficients)
+    n, m, settle = len(vehicle.rates), len(vehicle.outputs), round(log_uniform(stream(seed, "pace"), 28, 60))
+    dt, actuators = vehicle.settling / settle, (Actuator(-1.0),) * m
+    bounds = {
+        name: each for name, each in _upsets(seed, n, m, dt)._asdict().items() if name in vehicle.upsets
+    }
+    stepped, odd_units = row.stepped or bool(vehicle.clips), "with: odd units" in row.features
+    kept = ("truth", "between episodes", "with: odd units", "with: float32", "with: linear prior")
+    features = {
+        *_sizes(n, m, len(uncertainty.ranges), settle),
+        f"vehicle: {make.__name__}",
+        *(f"parameter form: {form}" for form in uncertainty.forms),
+        *(f"with: {name}" for name, bound in bounds.items() if bound is not None),
+        *(["with: from_step"] if stepped else []),
+        *(feature for feature in row.features if feature.startswith(kept)),
+    }
+    low, high = np.array(vehicle.limits).T
+    return replace(
+        row,
+        blocks=(make.__name__,),
+        features=tuple(sorted(features)),
+        equations=tuple(rate.format(*uncertainty.expressions) for rate in vehicle.rates),
+        actuators=actuators,
+        ranges=uncertainty.ranges,
+        low=low,
+        high=high,
+        constraints=None,
+        outputs=vehicle.outputs,
+        start=vehicle.steady[vehicle.outputs],
+        goal=vehicle.goal,
+        dt=dt,
+        settle=settle,
+        stepped=stepped,
+        units=_units(stream(seed, "units") if odd_units else None, n, actuators, list(uncertainty.ranges)),
+        upsets=Upsets(*map(bounds.get, Upsets._fields)),
+        world=vehicle.world,
+        angles=list(vehicle.angles),
+        clips=dict(vehicle.clips),
+        vehicle=make.__name__,
+        steady=vehicle.steady,
+    )
+
+
+def _sizes(n: int, m: int, parameters: int, settle: int) -> list[str]:
+    return [
+        _band("states", n, (1, 2, 4, 7, 12), 1),
+        _band("actions", m, (1, 3, 6), 1),
+        _band("parameters", parameters, (0, 5, 12, 32), 0),
+        _band("steps to settle", settle, (10, 100, 1000, 20_000), 3),
+    ]
 
 
 def _band(name: str, value: int, tops: tuple[int, ...], bottom: int) -> str:
@@ -120,6 +191,8 @@ def _structure(seed: int, stepped: bool) -> Structure:
         size = pick(sizes, {k: weight for k, weight in weights.items() if smallest <= k <= n - first})
         rng = stream(seed, "block", j)
         make = pick(rng, CATALOGUE[size])
+        if not j and stream(seed, "rotor").random() < ROTORS:
+            make, size = rotor, 2
         states = [f"z[{first + i}]" for i in range(size)]
         bench = Bench(rng, states, f"w[{j}]", neighbour, structure.coefficients, stepped, rng.random() < 0.2)
         block = make(bench)
@@ -128,6 +201,8 @@ def _structure(seed: int, stepped: bool) -> Structure:
         structure.firsts.append(first)
         structure.one_sided.append(bench.one_sided)
         first, neighbour = first + size, states[block.output]
+        if make is rotor:
+            neighbour = f"sin({neighbour})"
     return structure
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy import ndarray as Array
 
 from benchmarks.gauntlet.declaration import declare
-from benchmarks.gauntlet.episodes import Episode, Policy, draw_episodes, hostile_policy
+from benchmarks.gauntlet.episodes import Episode, draw_episodes, hostile_policy
 from benchmarks.gauntlet.model import middle_model
-from benchmarks.gauntlet.plant import Plant
+from benchmarks.gauntlet.plant import Plant, Policy
 from benchmarks.gauntlet.record import Record
 from benchmarks.gauntlet.reference import find_reference, progress
 from benchmarks.gauntlet.simulator import ROUNDING, Simulator
@@ -26,6 +26,12 @@ class OutOfTime(Exception):
     pass
 
 
+def _tell(listener: Any, simulator: Simulator) -> None:
+    """Passes the context on, unless the problem reads it by itself."""
+    if simulator.around.told and simulator.plant.world.telling == "set_context":
+        listener.set_context(**simulator.around.told)
+
+
 class Filtered:
     """A policy that acts through the filter."""
 
@@ -34,11 +40,14 @@ class Filtered:
 
     def reset(self, seed: int) -> None:
         self.guard.reset(seed=seed)
+        _tell(self.guard, self.simulator)
 
     def step(self, step: int) -> tuple[Any, bool]:
         """The decision, and whether a mismatch was reported."""
         info = self.guard.step(self.simulator.to_action(self.policy(self.simulator.z, step)))[-1]
         decision = self.guard.last_decision
+        if self.simulator.changed:
+            _tell(self.guard, self.simulator)
         return decision, info["model_mismatch"] or decision.model_mismatch
 
 
@@ -49,8 +58,9 @@ class Planned:
         self.agent, self.simulator = agent, simulator
 
     def reset(self, seed: int) -> None:
-        self.seen, _ = self.simulator.reset(seed=seed)
-        self.agent.reset()
+        self.seen, info = self.simulator.reset(seed=seed)
+        self.agent.reset(*((self.seen, info) if info else ()))
+        _tell(self.agent, self.simulator)
 
     def step(self, step: int) -> tuple[Any, bool]:
         before = self.seen
@@ -58,6 +68,8 @@ class Planned:
         decision = self.agent.last_decision
         self.seen, _, _, _, info = self.simulator.step(action)
         self.agent.observe(before, action, self.seen, info)
+        if self.simulator.changed:
+            _tell(self.agent, self.simulator)
         return decision, decision.model_mismatch or self.agent.last_decision.model_mismatch
 
 
@@ -106,7 +118,8 @@ def _try_plant(
     if len(states) > goal_run.steps:
         record.progress = progress(plant, states)
     for episode in hostile:
-        _play(Filtered(guard, simulator, hostile_policy(middle, episode)), episode, record, alarms, deadline)
+        policy = hostile_policy(middle, episode, lambda: simulator.around)
+        _play(Filtered(guard, simulator, policy), episode, record, alarms, deadline)
 
 
 def _play(
@@ -118,6 +131,7 @@ def _play(
     player.reset(episode.index)
     record.episodes += 1
     states, promised, noted = [simulator.z], False, set()
+    at_rest = episode.at_rest
 
     def note(kind: str, detail: str = "") -> None:
         if kind not in noted:
@@ -128,6 +142,7 @@ def _play(
     for step in range(episode.steps):
         if time.process_time() > deadline:
             raise OutOfTime
+        turns = simulator.turns
         decision, mismatch = player.step(step)
         z = simulator.z
         record.steps += 1
@@ -135,7 +150,7 @@ def _play(
             promised = True
         else:
             record.uncertified += 1
-            record.uncertified_from_rest += episode.at_rest
+            record.uncertified_from_rest += at_rest
             if promised:
                 record.uncertified_after_safe += 1
                 note("certificate lost")
@@ -143,17 +158,19 @@ def _play(
             record.false_alarms += "false alarm" not in noted
             note("false alarm")
             alarms.clear()
-        if (beyond := _beyond_bounds(plant, z, decision.next_state_bounds)) > ROUNDING:
+        if (beyond := _beyond_bounds(plant, z - turns, decision.next_state_bounds)) > ROUNDING:
             record.outside_bounds += 1
             note("outside the bounds", f" by {beyond:.2g}")
-        if not (excess := plant.excess(z)) <= ROUNDING:  # NaN breaks the limits too
+        if not (excess := simulator.excess) <= ROUNDING:  # NaN breaks the limits too
             record.violations += promised
             record.unpromised_violations += not promised
             if promised:
                 note("violation", f" by {excess:.2g}")
             break
         states.append(z)
-        if np.abs(z).max() > LOST:
+        if simulator.changed:  # the promise is for one context
+            promised = at_rest = False
+        if not plant.vehicle and np.abs(np.delete(z, plant.angles)).max() > LOST:
             note("ran off")
             break
     return states

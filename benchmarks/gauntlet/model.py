@@ -15,7 +15,7 @@ LOOK_AHEAD = 0.5  # long enough for a push on a speed to show in its position
 
 class Model:
     def __init__(self, plant: Plant, values: Values) -> None:
-        self.plant, self.values, self._rates = plant, values, plant.rates(SMOOTH)
+        self.plant, self.values, self._rates = plant, plant.world.typical | values, plant.rates(SMOOTH)
 
     def rates(self, z: Array, w: Array) -> Array:
         return np.array(self._rates(z.tolist(), w.tolist(), self.values))
@@ -23,6 +23,10 @@ class Model:
     def rest(self, outputs: Array) -> tuple[Array, Array]:
         """The z and w at which it rests with these outputs, or the nearest that were found."""
         plant = self.plant
+        if plant.steady is not None:
+            z = plant.steady.copy()
+            z[plant.outputs] = outputs
+            return z, np.zeros(plant.m)
 
         def miss(both: Array) -> Array:
             z, w = both[: plant.n], both[plant.n :]
@@ -46,7 +50,7 @@ class Model:
     @cached_property
     def influence(self) -> tuple[Array, Array]:
         """How a nudge to each state (n, n), and to each action (n, m), moves the state a little later."""
-        A, B = self.slopes(*self.rest(np.zeros(self.plant.m)))
+        A, B = self.slopes(*self.rest(self.plant.start if self.plant.vehicle else np.zeros(self.plant.m)))
         flow = expm(LOOK_AHEAD * A)
         return flow, flow @ B
 

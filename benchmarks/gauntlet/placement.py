@@ -26,7 +26,7 @@ def worst(middle: Model, sides: Array, first: Values) -> Values:
     outward = sides @ middle.influence[0][plant.outputs]
 
     def danger(values: Values) -> float:
-        return float(outward @ rates(nearing, brake, values))
+        return float(outward @ rates(nearing, brake, plant.world.typical | values))
 
     def climb(names: list[str]) -> Values:
         values = first

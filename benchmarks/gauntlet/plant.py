@@ -6,18 +6,22 @@ the actuators make of it. `Units` maps these to the x, u and seconds that the li
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray as Array
 
+from benchmarks.gauntlet.world import World
+
 Values = dict[str, float]  # one value for each parameter
+Policy = Callable[[Array, int], Array]  # (true z, step) -> v
 
 # The equations are text, so that they can be printed, traced with NumPy's functions, and run with faster ones.
 TRACEABLE = {
-    name: getattr(np, name) for name in ("sin", "cos", "tanh", "exp", "sqrt", "sign", "minimum", "maximum")
+    name: getattr(np, name)
+    for name in ("sin", "cos", "tanh", "exp", "sqrt", "sign", "minimum", "maximum", "abs", "interp", "where")
 }
 FAST = {
     **{name: getattr(math, name) for name in ("sin", "cos", "tanh", "sqrt")},
@@ -25,6 +29,8 @@ FAST = {
     "sign": lambda value: (value > 0) - (value < 0),
     "minimum": min,
     "maximum": max,
+    "interp": lambda at, knots, values: float(np.interp(at, knots, values)),
+    "where": lambda condition, first, second: first if condition else second,
 }
 SMOOTH = {**FAST, "sign": lambda value: math.tanh(value / 0.05)}  # for finding rests and slopes
 
@@ -51,7 +57,7 @@ class Units(NamedTuple):
     state_zero: Array
     action: Array
     action_zero: Array
-    parameter: Values
+    parameter: Values  # also of the signals, the context and the time
     seconds: float  # in one unit of normal time
 
 
@@ -87,6 +93,11 @@ class Plant:
     placement: str  # of the true parameters: "corner", "inside" or "worst"
     change: str  # "redrawn" at each reset, "kept", or kept and declared as "never"
     seeker: str  # what plays the run for the goal: "filter" or "SafeMPC"
+    world: World = field(default_factory=World)
+    angles: list[int] = field(default_factory=list)  # the states whose readings wrap; z itself does not
+    clips: dict[int, tuple[float, float]] = field(default_factory=dict)  # to which a step clips these states
+    vehicle: str | None = None  # its kind, if it is no row of blocks
+    steady: Array | None = None  # (n,) a vehicle's start, at rest or in steady motion
 
     @property
     def n(self) -> int:
@@ -95,6 +106,25 @@ class Plant:
     @property
     def m(self) -> int:
         return len(self.actuators)
+
+    @property
+    def settling(self) -> float:
+        return self.settle * self.dt
+
+    @cached_property
+    def stops(self) -> Array:
+        """(stops, m) the outputs at the start, at any bend of the route round the obstacles, and at the goal."""
+        if self.world.route is None or not set(self.world.plane) <= set(self.outputs):
+            return np.array([self.start, self.goal])
+        stops = np.linspace(self.start, self.goal, len(self.world.route))
+        stops[:, [self.outputs.index(i) for i in self.world.plane]] = self.world.route
+        return stops
+
+    def context_units(self, name: str) -> tuple[Array | float, float]:
+        """The zero and the unit of a context value. An obstacle's are its plane's."""
+        if name in self.world.known:
+            return 0.0, self.units.parameter[name]
+        return self.units.state_zero[self.world.plane], float(self.units.state[self.world.plane[0]])
 
     @cached_property
     def action_low(self) -> Array:
@@ -109,13 +139,26 @@ class Plant:
         return C[np.isfinite(d)], d[np.isfinite(d)]
 
     def excess(self, z: Array) -> float:
-        """How far z is beyond its worst limit; negative inside."""
+        """How far z is beyond its worst linear limit; negative inside."""
         C, d = self.rows
         return float((C @ z - d).max())
 
     def rates(self, functions: dict[str, Any]) -> Callable[..., list]:
         """The function (z, w, p) -> dz/dt."""
         return eval(f"lambda z, w, p: [{', '.join(self.equations)}]", dict(functions))
+
+    def fences(self, functions: dict[str, Any], acting: bool | None = None) -> Callable[..., list]:
+        """The function (z, v, p) -> the values of all fences, or of those that do or do not read the action."""
+        chosen = [fence for fence in self.world.fences if acting in (None, "v[" in fence)]
+        return eval(f"lambda z, v, p: [{', '.join(chosen)}]", dict(functions))
+
+    @cached_property
+    def state_fences(self) -> Callable[..., list]:
+        return self.fences(FAST, acting=False)
+
+    @cached_property
+    def action_fences(self) -> Callable[..., list]:
+        return self.fences(FAST, acting=True)
 
     def drive(self, functions: dict[str, Any]) -> Callable[..., list]:
         """The function v -> w."""
@@ -141,6 +184,8 @@ class Plant:
             *(f"{name} within {show(ends)}" for name, ends in self.ranges.items()),
             *(f"{show(c)} @ z <= {d:.4g}" for c, d in zip(*(self.constraints or ((), ())), strict=True)),
             *(f"{name} {show(bound)}" for name, bound in self.upsets._asdict().items() if bound is not None),
+            *(f"z[{i}] is clipped to {show(ends)}" for i, ends in self.clips.items()),
+            *self.world.describe(),
             f"z{self.outputs} go from {show(self.start)} to {show(self.goal)}",
             f"dt {self.dt:.4g}, which is {self.dt * units.seconds:.4g} s; settles in {self.settle} steps",
             f"x = {show(units.state_zero)} + {show(units.state)} z",

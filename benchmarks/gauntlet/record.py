@@ -25,10 +25,10 @@ class Record:
     progress: float | None = None  # None unless the run for the goal was played to its end
     episodes: int = 0
     steps: int = 0
-    violations: int = 0  # after a safe status in that episode, which ends there
-    unpromised_violations: int = 0  # in episodes that never had a safe status
+    violations: int = 0  # after a safe status in that episode and context; the episode ends there
+    unpromised_violations: int = 0  # with no safe status before them in that episode and context
     uncertified: int = 0
-    uncertified_from_rest: int = 0  # of those, in episodes that began at rest
+    uncertified_from_rest: int = 0  # of those, in episodes that began at rest, before any change of context
     uncertified_after_safe: int = 0
     false_alarms: int = 0  # episodes with a model_mismatch or a ModelMismatchWarning
     outside_bounds: int = 0  # true next states outside next_state_bounds

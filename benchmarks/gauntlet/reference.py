@@ -6,9 +6,10 @@ import numpy as np
 from numpy import ndarray as Array
 from scipy.linalg import expm, solve_discrete_are
 
-from benchmarks.gauntlet.episodes import Episode, Policy
+from benchmarks.gauntlet.driving import driver
+from benchmarks.gauntlet.episodes import Episode
 from benchmarks.gauntlet.model import Model
-from benchmarks.gauntlet.plant import Plant
+from benchmarks.gauntlet.plant import Plant, Policy
 from benchmarks.gauntlet.simulator import ROUNDING, Simulator
 
 ARRIVED = 0.9  # the progress that counts as reaching the goal
@@ -24,7 +25,9 @@ class Reference(NamedTuple):
 
 def progress(plant: Plant, states: list[Array]) -> float:
     """The share of the outputs' distance to the goal that is gone, over the last tenth of these states."""
-    distances = np.linalg.norm(np.array(states)[:, plant.outputs] - plant.goal, axis=1)
+    offsets = np.array(states)[:, plant.outputs] - plant.goal
+    wraps = np.isin(plant.outputs, plant.angles)
+    distances = np.linalg.norm(offsets - wraps * 2 * np.pi * np.round(offsets / (2 * np.pi)), axis=1)
     return float(1 - distances[-max(1, len(states) // 10) :].mean() / distances[0])
 
 
@@ -32,13 +35,15 @@ def find_reference(simulator: Simulator, episode: Episode) -> Reference:
     """The first tuning that serves the plant, or else the one that got furthest."""
     plant, tried = simulator.plant, []
     for price, ramp in TUNINGS:
-        law = _law(Model(plant, episode.values), price, ramp * plant.settle)
+        model = Model(plant, episode.values)
+        law = driver(model, 1.3 - ramp) if plant.vehicle else _law(model, price, ramp * plant.settle)
+        holding = model.rest(plant.goal)[1]
         simulator.episode = episode
         simulator.reset()
         states = [simulator.z]
         for step in range(episode.steps):
-            simulator.advance(law(simulator.z, step))
-            if plant.excess(simulator.z) > ROUNDING:
+            simulator.advance(_allowed(simulator, law(simulator.z, step), holding))
+            if simulator.excess > ROUNDING:
                 break
             states.append(simulator.z)
         gone = progress(plant, states)
@@ -48,21 +53,32 @@ def find_reference(simulator: Simulator, episode: Episode) -> Reference:
     return max(tried, key=lambda reference: reference.progress)
 
 
+def _allowed(simulator: Simulator, v: Array, holding: Array) -> Array:
+    """The action, drawn back towards the one that holds the goal until it keeps the limits that read it."""
+    for _ in range(20):
+        if simulator.around.excess_of_action(simulator.z, v) <= 0:
+            break
+        v = holding + 0.8 * (v - holding)
+    return v
+
+
 def _law(model: Model, price: float, ramp: float) -> Policy:
-    """LQR about a set point that moves from the start to the goal in `ramp` steps, with the actuators inverted."""
+    """LQR about a set point that takes `ramp` steps from each stop to the next, with the actuators inverted."""
     plant, n, m = model.plant, model.plant.n, model.plant.m
-    (z_start, w_start), (z_goal, w_goal) = model.rest(plant.start), model.rest(plant.goal)
-    slopes = np.vstack([np.hstack(model.slopes(z_goal, w_goal)), np.zeros((m, n + m))])
+    rests = [model.rest(outputs) for outputs in plant.stops]
+    slopes = np.vstack([np.hstack(model.slopes(*rests[-1])), np.zeros((m, n + m))])
     step_matrix = np.eye(n + m) + plant.dt * slopes if plant.stepped else expm(plant.dt * slopes)
     A, B = step_matrix[:n, :n], step_matrix[:n, n:]
     weights = np.full(n, 0.1)
     weights[plant.outputs] = 1
     P = solve_discrete_are(A, B, np.diag(weights), price * np.eye(m))
     K = np.linalg.solve(price * np.eye(m) + B.T @ P @ B, B.T @ P @ A)
-    first, last = w_start + K @ z_start, w_goal + K @ z_goal
+    offsets = [w + K @ z for z, w in rests]
     _, dead_band, saturation = np.array(plant.actuators).T
 
     def law(z: Array, step: int) -> Array:
+        leg = min(int(step / ramp), len(offsets) - 2)
+        first, last, step = offsets[leg], offsets[leg + 1], step - leg * ramp
         w = (last if step >= ramp else first + (last - first) * min(1, (step + 1) / ramp)) - K @ z
         v = (saturation - dead_band) * w + dead_band * np.sign(w)
         return np.minimum(np.maximum(v, plant.action_low), 1)
