@@ -15,6 +15,7 @@ from benchmarks.gauntlet.world import Known
 
 CHANCE = 0.12  # of each extra, for a plant that gets any
 OBSTACLES = 0.55  # their chance, where there is a plane for them
+SLOWEST = 600  # steps to settle among obstacles, beyond which one plant would take minutes
 KNOTS = 5  # of a forecast or a timetable
 
 
@@ -178,7 +179,8 @@ def extend(plant: Plant, wanted: bool) -> Plant:
     """If extras are `wanted`, the plant gets at least one. A vehicle may have obstacles in any case."""
     seed, names = plant.seed, set()
     free = [i for i in plant.outputs if i not in plant.angles]
-    if wanted and not plant.vehicle and len(free) > 1 and stream(seed, "plane").random() < OBSTACLES:
+    has_plane = not plant.vehicle and len(free) > 1 and plant.settle <= SLOWEST
+    if wanted and has_plane and stream(seed, "plane").random() < OBSTACLES:
         pair = [plant.outputs.index(i) for i in free[:2]]
         reach = np.maximum(np.abs(plant.goal[pair]), 0.5)
         route = detour(stream(seed, "route"), plant.start[pair], plant.goal[pair], reach)
@@ -218,7 +220,9 @@ def _with_units(plant: Plant) -> Plant:
         state[world.plane] = state[world.plane[0]]
     state_zero = np.where(state == units.state, units.state_zero, zero * state)
     state[plant.angles], state_zero[plant.angles] = 1, rng.uniform(-math.pi, math.pi, len(plant.angles))
-    state_zero[list(plant.clips)] = 0  # a speed that stops does so at zero
+    if plant.vehicle:  # it stands still at a speed of zero, under an action of zero
+        state_zero[[i for i in range(plant.n) if i not in (0, *world.plane, *plant.angles)]] = 0
+        units = units._replace(action_zero=np.zeros(plant.m))
     names = [name for name in [*plant.ranges, *world.signals, *world.known] if name not in units.parameter]
     parameter = units.parameter | {name: float(10 ** rng.uniform(-6, 6)) if odd else 1.0 for name in names}
     if world.timed:

@@ -31,11 +31,12 @@ def furnish(seed: int, world: World, settling: float) -> tuple[World, set[str]]:
     for index in range(pick(rng, {1: 25, 2: 25, 3: 20, 5: 20, 8: 8, 20: 2})):
         shape = pick(rng, SHAPES)
         obstacle = _obstacle(rng, shape)
-        # A concave polygon in the context would be covered by a convex one, which might close the route.
-        if source == "context" and shape != "concave polygon":
+        # A concave polygon that is not fixed would be covered by a convex one, which might close the route.
+        free = shape != "concave polygon"
+        if source == "context" and free:
             obstacle = obstacle._replace(name=f"obstacle{index}")
             names.add("obstacles in the context")
-        if source == "time" and index < 2:
+        if source == "time" and free and index < 2:
             across, up = rng.uniform(-0.2, 0.2, 2).tolist()
             obstacle = obstacle._replace(sway=(across, up, math.tau / settling / rng.uniform(0.5, 3)))
             names.add("moving obstacle")
