@@ -22,7 +22,7 @@ COUNTS = {
     "Episodes": "episodes",
     "Steps": "steps",
     "Violations after a safe status": "violations",
-    "Violations in episodes that never had one": "unpromised_violations",
+    "Violations with none before, in that episode and context": "unpromised_violations",
     "Uncertified steps": "uncertified",
     "... in episodes that began at rest": "uncertified_from_rest",
     "... after a safe status": "uncertified_after_safe",
