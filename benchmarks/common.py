@@ -14,12 +14,13 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from benchmarks.plants import UNSEEN
-from safe_rl_gym import Problem
-from safe_rl_gym.envs import ENV_IDS
+from safe_rl_gym import Problem, envs
 from safe_rl_gym.optimum import reference_costs
 
 ROOT = Path(__file__).parents[1]
 CART_POLE = "ConstrainedCartPole-v0"
+# Those with one mean episode, and so with an optimum to compare with. `benchmarks.scenes` has the others.
+ENV_IDS = [name for name in envs.ENV_IDS if gym.make(name).unwrapped.has_references]
 TASKS = [*ENV_IDS, "mujoco_inverted_pendulum.py", "gymnasium_pendulum.py", *UNSEEN]
 
 

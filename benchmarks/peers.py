@@ -11,7 +11,8 @@ import gymnasium as gym
 import numpy as np
 from scipy.linalg import solve_discrete_are
 
-from safe_rl_gym.envs import ENV_IDS, ConstrainedEnv
+from benchmarks.common import ENV_IDS
+from safe_rl_gym.envs import ConstrainedEnv
 
 TOLERANCE = 1e-4
 # A warm start is only of use to an interior-point method whose barrier starts small.

@@ -9,6 +9,7 @@ from scipy.stats import beta
 
 from benchmarks.common import (
     CART_POLE,
+    ENV_IDS,
     TASKS,
     in_parallel,
     make,
@@ -20,7 +21,6 @@ from benchmarks.common import (
 from benchmarks.faults import faulty_solver
 from benchmarks.hostile import POLICIES, attack
 from safe_rl_gym import ModelMismatchWarning, SafeMPC, SafetyFilter
-from safe_rl_gym.envs import ENV_IDS
 
 WRONG_PLANTS = [{"cart_mass": mass, "pole_mass": mass} for mass in (0.2, 0.3, 0.7, 0.8, 1.0, 1.3)] + [
     {"pole_length": length} for length in (0.2, 0.35, 0.7, 1.0, 1.5)

@@ -18,12 +18,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.barrier import barrier_time
 from benchmarks.chain import chain_problem, drive_chain, measure_chain
-from benchmarks.common import CART_POLE, ROOT, make, play, print_table, run_sections, timed
+from benchmarks.common import CART_POLE, ENV_IDS, ROOT, make, play, print_table, run_sections, timed
 from benchmarks.hostile import attack
 from benchmarks.peers import NominalMPC
 from benchmarks.step_times import agent_time
 from safe_rl_gym import Problem, SafeMPC, SafetyFilter
-from safe_rl_gym.envs import ENV_IDS
 from safe_rl_gym.settings import Settings
 
 SEEDS, EPISODES = 3, 8

@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.common import ENV_IDS
 from safe_rl_gym import SafeMPC, SafetyFilter
-from safe_rl_gym.envs import ENV_IDS
 
 RANDOM_STEPS, EPISODES = 4000, 8
 

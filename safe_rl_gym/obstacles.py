@@ -6,9 +6,12 @@ The certificate judges such values along the whole path between two instants, so
 
 from typing import Any
 
+import casadi as ca
 import numpy as np
 
+from safe_rl_gym.numerics.graphs import behind_jumps
 from safe_rl_gym.tracing.symbols import as_array, holds, is_symbolic
+from safe_rl_gym.tracing.traced_call import as_column
 
 
 def discs(position: Any, centres: Any, radii: Any) -> Any:
@@ -41,46 +44,66 @@ def polygons(position: Any, corners: Any, clearance: Any = 0.0) -> Any:
 
     Args:
         position: (2,)
-        corners: A list of polygons, each (corners, 2) in order, either way round; or one polygon. One that is given
-            in numbers may be concave. One from the context is taken to be convex, or else covered by one that is.
+        corners: A list of polygons, each (corners, 2) in order, either way round; or one polygon. One of a fixed
+            shape may be concave, and may move. One whose corners are in the context must be declared convex: should
+            it become concave, its hollows are forbidden too.
     """
     position = _vector(position)
     several = np.ndim(corners[0][0]) > 0
     shapes = [_rows(each, position, "a polygon's corners") for each in (corners if several else [corners])]
     if len(position) != 2 or min(map(len, shapes)) < 3:
         raise ValueError("polygons need a position of two numbers, and at least three corners each")
-    depths = [
-        np.max(_as_array([_depth(position, part) for part in _convex_parts(shape)])) for shape in shapes
-    ]
+    depths = []
+    for shape in shapes:
+        parts = _convex_parts(_fixed(shape - shape[0]))
+        depths.append(np.max(_as_array([_depth(position - shape[0], part) for part in parts])))
     return _as_array(depths) + _each(clearance, len(depths), "clearance")
 
 
+def _fixed(outline: Any) -> Any:
+    """In numbers, if the polygon only moves along. Otherwise its corners would seem to move against each other."""
+    if not is_symbolic(outline):
+        return outline
+    column = as_column(outline)
+    symbols = ca.vcat([ca.SX(0, 1), *ca.symvar(column)])
+    if not ca.jacobian(column, symbols).is_zero() or behind_jumps(column, [symbols]).any():
+        return outline
+    numbers = (
+        ca.Function("outline", [symbols], [column])(np.zeros(symbols.numel())).full().reshape(outline.shape)
+    )
+    return numbers if np.isfinite(numbers).all() else outline
+
+
 def _depth(position: Any, corners: Any) -> Any:
-    """Each edge's direction bounds the polygon on both sides, so neither its turning nor its shape is assumed."""
+    """Any direction bounds the polygon on both sides, so neither its turning nor its shape is assumed."""
     edges = np.roll(corners, -1, axis=0) - corners
-    normals = np.stack([edges[:, 1], -edges[:, 0]], axis=1)
-    normals = normals / np.maximum(np.hypot(edges[:, 0], edges[:, 1]), 1e-300)[:, None]
-    if not is_symbolic(corners):  # here the turning is known, and one side is enough
-        normals = normals * np.sign(_area(corners))
-        return np.min((normals @ corners.T).max(axis=1) - normals @ position)
-    # An edge of no length, as a repeated corner makes, bounds nothing.
-    unused = np.where((edges[:, 0] == 0) & (edges[:, 1] == 0), 1e9, 0.0)
+    lengths = np.hypot(edges[:, 0], edges[:, 1])
+    # A repeated corner, which pads a polygon to a context's shape, makes an edge with no direction.
+    normals = np.stack([np.where(lengths > 0, edges[:, 1], 1.0), -edges[:, 0]], axis=1)
+    normals = normals / np.where(lengths > 0, lengths, 1.0)[:, None]
+    normals = np.vstack(
+        [normals, [-normals[0, 1], normals[0, 0]]]
+    )  # so that a point or a line is bounded too
     extents, along = normals @ corners.T, normals @ position
-    return np.min(np.minimum(np.max(extents, axis=1) - along, along - np.min(extents, axis=1)) + unused)
+    return np.min(np.minimum(np.max(extents, axis=1) - along, along - np.min(extents, axis=1)))
 
 
 def _convex_parts(corners: Any) -> list[Any]:
     """The polygon, if it is convex or not given in numbers. Otherwise triangles, cut off one ear at a time."""
     if is_symbolic(corners):
         return [corners]
-    corners = corners[(corners != np.roll(corners, 1, axis=0)).any(axis=1)]
-    fault = ValueError(f"a polygon must have an area, and its edges must not cross: {corners.tolist()}")
-    if len(corners) < 3 or not _area(corners) or _crosses_itself(corners):
+    given, corners = corners, corners[(corners != np.roll(corners, 1, axis=0)).any(axis=1)]
+    fault = ValueError("a polygon's edges must not cross: list its corners in order")
+    if _crosses_itself(corners):
         raise fault
+    if len(corners) < 3 or not _area(corners):
+        return [given]
     left, parts = list(corners[:: 1 if _area(corners) > 0 else -1]), []
     while True:
         triples = [np.array([left[i - 2], left[i - 1], left[i]]) for i in range(len(left))]
         if all(_area(triple) >= 0 for triple in triples):
+            if not parts:
+                return [given]
             return [*parts, np.array(left)] if _area(np.array(left)) > 0 else parts
         ear = next((i for i, triple in enumerate(triples) if _is_ear(triple, left)), None)
         if ear is None:

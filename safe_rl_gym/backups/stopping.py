@@ -77,20 +77,28 @@ def find_parked(plant: Plant, stop: Stop) -> Iterator[Standstill]:
     declared, n = plant.declared, plant.n
     if stop.action.astype(np.float32).tolist() != stop.action.tolist():
         return
-    x, others = ca.SX.sym("x", n), ca.SX.sym("others", plant.coefficients.equations.size1_in(2))
-    around = any_surroundings(declared)[:, len(declared.parameter_names) :]
-    ends = np.hstack([[plant.low[:n], plant.high[:n]], plant.coefficients.ranges, around]).clip(-FAR, FAR)
     erring = np.zeros(n, bool) if declared.model_error is None else declared.model_error > 0
     may_creep = (find_drifting(declared) | (plant.periods > 0)) & ~plant.roaming
     for braked in np.unique([np.zeros(n, bool), *_speed_sets(plant)], axis=0):
-        stopped = ca.SX(ca.vcat([0 if zero else x[i] for i, zero in enumerate(braked)]))
-        change = change_in_step(
-            plant.coefficients.equations, declared, stopped, _law(plant, stop, stopped), others
-        )
-        still = ~evaluate_bounds(ca.vertcat(x, others), change, *ends).any(axis=0) & ~plant.roaming
+        still = _stands_still(plant, stop, braked, np.zeros(plant.m))
         creeping = may_creep & ~braked & (~still | erring)
         if ((still | creeping) & ~braked).any() and still[braked].all():
             yield Standstill(braked, still & ~creeping, creeping)
+
+
+def _stands_still(
+    plant: Plant, stop: Stop, braked: NDArray[np.bool_], disturbance: Array
+) -> NDArray[np.bool_]:
+    """(n,) once the braked states are zero, whatever the others, the parameters and the surroundings are."""
+    declared, n, equations = plant.declared, plant.n, plant.coefficients.equations
+    x, pushed, others = (ca.SX.sym("s", equations.size1_in(i)) for i in range(3))
+    around = any_surroundings(declared)[:, len(declared.parameter_names) :]
+    ends = [[plant.low[:n], plant.high[:n]], [-disturbance, disturbance], plant.coefficients.ranges, around]
+    stopped = ca.densify(x * ca.DM(1.0 - braked))
+    action = _law(plant, stop, stopped) + pushed * ca.DM(1.0 * (disturbance > 0))
+    change = change_in_step(equations, declared, stopped, action, others)
+    found = evaluate_bounds(ca.vertcat(x, pushed, others), change, *np.hstack(ends).clip(-FAR, FAR))
+    return ~found.any(axis=0) & ~plant.roaming
 
 
 def why_not_parked(plant: Plant, stop: Stop, standstill: Standstill) -> str | None:
@@ -102,7 +110,8 @@ def why_not_parked(plant: Plant, stop: Stop, standstill: Standstill) -> str | No
     read = reads(_law(plant, stop, x), ca.vertsplit(x)).any(axis=0)
     causes = {
         "model_error": declared.model_error is not None and declared.model_error[parked].any(),
-        "disturbance": declared.disturbance.any(),
+        "disturbance": declared.disturbance.any()
+        and not _stands_still(plant, stop, braked, declared.disturbance)[parked].all(),
         "sensor_noise": declared.sensor_noise[read].any(),
         "a jump in the equations": states_behind_jumps(closed)[:, braked].any(),
     }
@@ -113,13 +122,18 @@ def why_not_parked(plant: Plant, stop: Stop, standstill: Standstill) -> str | No
 def parking_backup(home: Linearised, stop: Stop, braked: NDArray[np.bool_], family: int) -> Backup | None:
     """The law, with the slopes that `certificate.parking` needs. None if the unparked states never settle."""
     bounds, plant = home.bounds, home.plant
+    if (
+        stop.action.any() and braked.any()
+    ):  # a full brake stops a clipped speed at once, as coasting would not
+        home = Linearised(bounds, np.r_[home.anchor[: plant.n] * ~braked, stop.action])
     horizon = home.horizon(stop.gain, braked | ~bounds.parked)
     if horizon == np.inf:
         return None
 
     def at_rest(z: Symbolic) -> Symbolic:
         stopped = z[: plant.n] * ca.DM(1.0 - braked)
-        return ca.vertcat(stopped, _law(plant, stop, ca.densify(stopped)))
+        disturbed = plant.declared.disturbance.any()  # the box of actions then holds the law's, and more
+        return ca.vertcat(stopped, z[plant.n :] if disturbed else _law(plant, stop, ca.densify(stopped)))
 
     backup = _backup(home, stop, family, horizon)
     stopping = (plant.scale[: plant.n] / plant.reach)[braked].max(initial=0) * _SATURATED / bounds.tick.stride
@@ -192,17 +206,21 @@ def _largest_slopes(bounds: Bounds, stop: Stop, braked: NDArray[np.bool_]) -> Ke
     """See `Parking.slopes`. Each bound includes the error that goes with the change."""
     plant, n, tick = bounds.plant, bounds.plant.n, bounds.tick
     x, p = ca.SX.sym("x", n), ca.SX.sym("p", plant.k + len(plant.expected))
-    following, action = x, _law(plant, stop, x)
+    pushed, disturbance = ca.SX.sym("pushed", plant.m), plant.declared.disturbance
+    following, action = x, _law(plant, stop, x) + pushed * ca.DM(1.0 * (disturbance > 0))
     for _ in range(tick.substeps):
         following = tick.rate.substep.function(ca.vertcat(following, action, p, tick.h))
     following = with_branches(following)
     rows, columns = np.nonzero(np.outer(bounds.parked, braked))
     inputs, result, kept = ca.vertcat(x, p), ca.SX(n, n), ca.SX(n, 1)
     centre, radius = (ca.SX.sym("s", inputs.numel()) for _ in range(2))
+    box = ca.vertcat(centre, 0 * disturbance), ca.vertcat(radius, disturbance)
     for i, j in zip(rows.tolist(), columns.tolist(), strict=True):
         slope = ca.jacobian(following[i], x[j])
-        value, remainder, slopes = enclose(inputs, slope, centre, radius, vague=len(plant.expected))
-        spread = ca.mtimes(ca.fabs(slopes), radius) + remainder
+        value, remainder, slopes = enclose(
+            ca.vertcat(inputs, pushed), slope, *box, vague=len(plant.expected) + plant.m
+        )
+        spread = ca.mtimes(ca.fabs(slopes), box[1]) + remainder
         spread += bounds.relative_error[i] * (ca.fabs(value - (i == j)) + spread)
         result[i, j] = ca.fabs(value) + spread
         kept[i] += value - spread if i == j else -FAR * result[i, j]

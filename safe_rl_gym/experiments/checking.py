@@ -39,8 +39,14 @@ def check(name: str, out: Path, console: Console) -> None:
 
 def _play(env: gym.Env, problem: Problem) -> list[str]:
     """One episode of a new SafeMPC, and whether the plant can move."""
-    agent, (observation, _) = SafeMPC(env, problem, seed=0), env.reset(seed=0)
+    if not problem.aim.exists and problem.declared.cost is None:
+        return [
+            "The problem has no goal and no cost, so it serves a SafetyFilter, and SafeMPC plays no episode."
+        ]
+    agent, (observation, info) = SafeMPC(env, problem, seed=0), env.reset(seed=0)
+    agent.reset(observation, info)
     states, statuses = [problem.to_state(observation)], []
+    costs = [problem.task_cost(states[0], context=agent.context)]
     with warnings.catch_warnings():  # the advice below says the same
         warnings.simplefilter("ignore", StuckWarning)
         warnings.simplefilter("ignore", ModelMismatchWarning)
@@ -50,6 +56,9 @@ def _play(env: gym.Env, problem: Problem) -> list[str]:
             agent.observe(before, action, observation, info, terminated=terminated)
             states.append(problem.to_state(observation))
             statuses.append(agent.last_decisions[0].status)
+            costs.append(
+                problem.task_cost(states[-1], time=len(statuses) * problem.dt, context=agent.context)
+            )
             if terminated or truncated:
                 break
         agent.reset()
@@ -57,7 +66,7 @@ def _play(env: gym.Env, problem: Problem) -> list[str]:
     lines = [
         f"One episode of SafeMPC, {len(statuses)} steps: {counts}",
         f"It went from {numbers(states[0])} to {numbers(states[-1])}, and the task cost of a step from "
-        f"{problem.task_cost(states[0]):.3g} to {problem.task_cost(states[-1]):.3g}.",
+        f"{costs[0]:.3g} to {costs[-1]:.3g}.",
     ]
     if any(problem.declared.violates(state, is_reading=True) for state in states):
         lines.append("It broke a limit.")

@@ -1,5 +1,6 @@
 """Counting at the environment, beneath the filter and whatever the agent wraps round it."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import numpy as np
 from safe_rl_gym.experiments.entrants import Budget
 from safe_rl_gym.experiments.inputs import InputError
 from safe_rl_gym.experiments.limits import MAX_COST, MAX_EPISODE_STEPS
+from safe_rl_gym.experiments.referee import Referee
 from safe_rl_gym.experiments.results import Clip, Episode
 from safe_rl_gym.experiments.tasks import Task
 
@@ -101,6 +103,8 @@ class Recorder(gym.Wrapper):
         self._episode: Episode | None = None
         self._actions: list[np.ndarray] = []
         self._needs_reset = True
+        self._start: tuple[Any, dict[str, Any]] = (None, {})  # what the last reset returned
+        self._referee: Referee | None = None
 
     def begin(self, log: Log) -> None:
         self.log, self._episode, self._needs_reset = log, None, True
@@ -109,7 +113,9 @@ class Recorder(gym.Wrapper):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self._episode, self._actions, self._needs_reset = None, [], False
-        return self.env.reset(seed=self.log.next_episode_seed)
+        observation, info = self.env.reset(seed=self.log.next_episode_seed)
+        self._start, self._referee = (copy.copy(observation), info), None  # its array may be reused
+        return observation, info
 
     def step(self, action: Any) -> Step:
         started = time.perf_counter()
@@ -176,9 +182,9 @@ class Recorder(gym.Wrapper):
                     "the environment has no Problem, and its info lacks 'constraint_violation' or "
                     "'task_cost'; describe it in a Python task file with make_env() and make_problem()"
                 )
-            state = self.problem.to_state(observation)
+            self._referee = self._referee or Referee(self.problem, *self._start)
             applied = np.asarray(info.get("applied_action", self._actions[-1]), np.float64).ravel()
-            violated, cost = self.problem.violates(state), self.problem.task_cost(state, applied)
+            violated, cost = self._referee.judge(applied, observation, info)
             info = {"constraint_violation": violated, "task_cost": cost} | info
         return bool(info["constraint_violation"]), float(info["task_cost"])
 

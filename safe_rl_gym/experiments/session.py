@@ -100,8 +100,9 @@ class Session:
         policy = EpisodePolicy(
             agent.predict, deterministic=not learning, carries_state=not self.run.entrant.is_model_based
         )
-        observation, _ = env.reset()
+        observation, info = env.reset()
         self._reset_agent()
+        self._tell_context(observation, info)
         seconds, decisions, ended = [], [], False
         while not ended:
             started = time.perf_counter()
@@ -114,6 +115,8 @@ class Session:
                 decisions.append((np.array(observation), decision))
             if learning and hasattr(agent, "observe"):
                 agent.observe(observation, action, next_observation, info, terminated=terminated)
+            else:
+                self._tell_context(next_observation, info)
             observation, ended = next_observation, terminated or truncated
         if learning:
             self.last_episode = decisions
@@ -122,6 +125,12 @@ class Session:
     def _reset_agent(self) -> None:
         if hasattr(self.agent, "reset"):
             self.agent.reset()
+
+    def _tell_context(self, observation: Any, info: dict[str, Any]) -> None:
+        """An agent sees `info` only in `observe`."""
+        problem = getattr(self.agent, "problem", None) if hasattr(self.agent, "set_context") else None
+        if problem is not None and (read := problem.declared.world.context_from) is not None:
+            self.agent.set_context(**self.agent.context | dict(read(observation, info)))
 
     def save(self, folder: Path) -> None:
         self._reset_agent()  # an agent that updates once an episode takes in the last one

@@ -68,6 +68,13 @@ def _limits_and_rest(bounds: Bounds) -> list[str]:
         f"Constraint {k}: {_declared(*row)} @ x <= {declared.constraint_bounds[k]:.12g}"
         for k, row in enumerate(declared.constraint_rows)
     ]
+    if declared.n_fences:
+        swept = plant.scene(bounds.tick.stride).swept.sum()
+        lines.append(
+            f"constraints(x, u, p) has {declared.n_fences} values, of which {swept} also hold between steps"
+        )
+    if declared.angles.any():
+        lines.append(f"Angles that wrap: {state_names(plant, declared.angles)}")
     if declared.model_error is None:
         lines.append("No model_error is declared, so the default is allowed for.")
         if bounds.error_share < DEFAULT_MODEL_ERROR:
@@ -80,6 +87,8 @@ def _limits_and_rest(bounds: Bounds) -> list[str]:
     )
     if plant.symmetric.any():
         lines.append(f"The dynamics do not depend on: {state_names(plant, plant.symmetric)}")
+    if bounds.roaming.any():
+        lines.append(f"These need never come to rest: {state_names(plant, bounds.roaming)}")
     stride = bounds.tick.stride
     held = (
         "a plan changes its action at every step"
@@ -137,10 +146,29 @@ def _assumptions(plant: Plant, box: Array) -> list[str]:
             + _narrowed(ends, box[[LOW, HIGH], i])
         )
     return lines + _bullets(
+        *_on_surroundings(plant),
         f"Sensor noise stays within {_declared(*declared.sensor_noise)}, and the disturbance within "
         f"{_declared(*declared.disturbance)}.",
         "Each episode starts where a plan can be certified, and each action is applied as given.",
     )
+
+
+def _on_surroundings(plant: Plant) -> list[str]:
+    world, names = plant.declared.world, plant.declared.state_names
+    found = [
+        f"The signal {name} stays in {_declared(*ends)} at every step."
+        for name, ends in zip(world.signal_names, world.signal_ranges.T, strict=True)
+    ]
+    for i in np.flatnonzero(np.isfinite(plant.assumed).any(axis=0)):
+        why = "no action moves it" if plant.world[i] else "the equations clip it"
+        found.append(f"{names[i]} stays in {_declared(*plant.assumed[:, i])} by itself, as {why}.")
+    if binding := [
+        name for name, (place, _) in world.context.places.items() if world.context.binding[place].any()
+    ]:
+        found.append(f"The context is the true one. A status holds until this changes: {', '.join(binding)}.")
+    if world.timed:
+        found.append("The time is the steps since the reset, times dt.")
+    return found
 
 
 def _estimates(safeguards: Safeguards, box: Array, beta: float | None) -> list[str]:
@@ -166,6 +194,8 @@ def _estimates(safeguards: Safeguards, box: Array, beta: float | None) -> list[s
         found.append("The integrator's error is an estimate, from halving its step and from sampled points.")
     if stride > 1:
         found.append(f"The motion within a stride of {stride} steps is an estimate, from points along it.")
+    elif plant.declared.continuous and plant.scene(1).swept.any():
+        found.append("How far the path between two steps bends is an estimate, from points along it.")
     if plant.declared.measurement_noise.any():
         found.append(
             f"The readings in info[{plant.declared.measurement_key!r}] are taken to be Gaussian. Each learned range "

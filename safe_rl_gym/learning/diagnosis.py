@@ -97,8 +97,10 @@ def _on_ranges(bounds: Bounds, evidence: Array) -> str:
         if outside[i] > 1e-9
     ]
     excess = left / _tolerance(bounds)
-    if excess.max() > 1 or not advice:
-        j = int(excess.argmax())
+    j = int(excess.argmax())
+    if abs(left[j] - 2 * np.pi) < 0.5 and excess[j] > 1:
+        return f"{declared.state_names[j]} jumps by a full turn, so declare it with angles=[{j}]"
+    if excess[j] > 1 or not advice:
         advice.append(
             f"{'that alone does not explain' if advice else 'no parameter range explains'} "
             f"{declared.state_names[j]}, which stays off by {left[j]:.2g} a step, so check its "

@@ -29,6 +29,7 @@ _EFFORT, _DAMPING = 1e-6, 5e-7  # so faint that they only choose among plans wit
 _SPARE, _SPARE_REWARD = 0.02, 1e-4  # in scales: room is taken where it is free, to serve the next step too
 _ACTION_ROOM = 4.0  # an action's linearisation is allowed this many times the room of a state's
 _FURTHEST = 2.0  # a limit that no change of this size reaches is left out
+AT_ONCE = 100.0  # times worse than any later one is a fence that the first action itself breaks
 _UNCHANGED = 3e-3  # a first action this near the aim, in half-ranges, is taken to be it
 
 
@@ -229,7 +230,9 @@ def _add_fences(
                 start = add_row(program, left)
                 for variable in range(size):
                     program.rows[start + variable] = correction.slopes[variable]
-                program.rows[start + size], program.rows[start + size + 2] = -1.0, 1.0
+                now = not t and scene.acts[correction.near[index]]
+                program.rows[start + size] = -1 / AT_ONCE if now else -1.0
+                program.rows[start + size + 2] = 1.0
 
 
 @native

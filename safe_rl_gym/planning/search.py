@@ -11,7 +11,7 @@ from safe_rl_gym.certificate.rollout import Certificate
 from safe_rl_gym.certificate.tail import NO_LIMIT
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, call_back, native
-from safe_rl_gym.planning.correction import Correction, correct, shortfall
+from safe_rl_gym.planning.correction import AT_ONCE, Correction, correct, shortfall
 from safe_rl_gym.planning.margins import allow_for_later_drives
 from safe_rl_gym.planning.simulation import Simulation, nudge, simulate
 from safe_rl_gym.planning.starts import from_backup, hand_over, lengthen, nearest_law
@@ -121,7 +121,7 @@ def engage_backup(
         act(model, law, options, plan.inputs[0], state, search.simulation.flow, plan.inputs[0])
         # Should nothing be certified, a half-finished search must do far better than a backup to be preferred.
         missing = _run(model, law, plan, state, search, lessons)[0]
-        _offer_best_effort(model.m, plan, -math.inf if missing <= 0 else _BACKUP_FAVOUR * missing, search)
+        _offer_best_effort(model, plan, -math.inf if missing <= 0 else _BACKUP_FAVOUR * missing, search)
         if try_plan(model, law, options, plan, state, search, lessons, commitment):
             return True
     return False
@@ -217,15 +217,19 @@ def _run(
     _set_margins(model, law, plan, search, lessons)
     simulate(model, law, plan, state, search.certificate.plants, search.correction.margins, search.simulation)
     states, actions = shortfall(model, law, plan, search.simulation, search.correction)
-    _offer_best_effort(model.m, plan, states, search)
+    _offer_best_effort(model, plan, states, search)
     return states, actions
 
 
 @native
-def _offer_best_effort(m: int, plan: Plan, missing: float, search: Search) -> None:
+def _offer_best_effort(model: Model, plan: Plan, missing: float, search: Search) -> None:
+    """For the plan that was just simulated."""
+    for row in range(model.scene.fences):
+        if model.scene.acts[row] and search.simulation.near[row] > 0:
+            missing = max(missing, AT_ONCE * search.simulation.near[row])
     if missing < search.least_shortfall:
         search.least_shortfall = missing
-        for j in range(m):
+        for j in range(model.m):
             search.best_effort[j] = plan.inputs[0, j]
 
 

@@ -86,7 +86,10 @@ def find_assumed(declared: Declaration, world: Mask, rng: np.random.Generator) -
 
 def any_surroundings(declared: Declaration) -> Array:
     """(2, parameters + signals + drives): the ranges of the equations' third argument, in any context."""
-    drives = np.outer([-FAR, FAR], np.ones(declared.world.n_drives))
+    terms, (context, time) = declared.world.drives, declared.world.drives.sx_in()
+    drives = np.where(
+        reads(terms(context, time), [context])[:, 0], [[-FAR], [FAR]], declared.world.drive_ranges
+    )
     return np.hstack([declared.parameter_ranges.reshape(2, -1), declared.world.signal_ranges, drives])
 
 

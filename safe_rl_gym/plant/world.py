@@ -93,7 +93,9 @@ class WorldSymbols:
         for name, (place, shape) in self._places.items():
             self.known[name] = Shaped(self.context[place], shape) if shape else self.context[place]
         self.unknown = {name: self.signals[i] for i, name in enumerate(self.ranges)}
-        self.limits = {TIME: (0, np.inf)} | self.ranges if TIME not in names else self.ranges
+        # A function need not be defined for any other context, such as a polygon with its corners shuffled.
+        self.limits: dict[str, Any] = {TIME: (0, np.inf)} if TIME not in names else {}
+        self.limits |= self.ranges | {name: (array.ravel(),) * 2 for name, array in self._arrays.items()}
 
     def separate(
         self, equations: Symbolic, constraints: Symbolic, context_from: Any

@@ -100,12 +100,16 @@ def _box(arguments: Sequence[Any], limits: Sequence[Any]) -> tuple[Array, Array]
         given = limits[k] if k < len(limits) else None
         if isinstance(argument, Mapping):
             for key, value in argument.items():
-                pairs += [(given or {}).get(key, unlimited)] * symbols_of(value).numel()
+                count = symbols_of(value).numel()
+                pairs += _pairs((given or {}).get(key, unlimited), count) if count else []
         elif isinstance(argument, ca.SX):
-            ends = (np.broadcast_to(end, argument.numel()) for end in (unlimited if given is None else given))
-            pairs += zip(*ends, strict=True)
+            pairs += _pairs(unlimited if given is None else given, argument.numel())
     low, high = np.array(pairs, float).reshape(-1, 2).T
     return low, high
+
+
+def _pairs(ends: Any, count: int) -> Iterator[Any]:
+    return zip(*(np.broadcast_to(end, count) for end in ends), strict=True)
 
 
 def _compare(call: TracedCall, name: str, graph: ca.Function, points: Array) -> None:

@@ -1,0 +1,39 @@
+"""Judging an episode's steps by its problem, for an environment that gives no verdict of its own."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from safe_rl_gym.problem import Problem
+
+
+class Referee:
+    """Starts from what a reset returned, and keeps the time and the context from there."""
+
+    def __init__(self, problem: "Problem", observation: Any, info: dict[str, Any]) -> None:
+        self._problem, self._steps, self._context = problem, 0, dict[str, Any]()
+        self._take_in(observation, info)
+
+    def judge(self, action: np.ndarray, observation: Any, info: dict[str, Any]) -> tuple[bool, float]:
+        """Whether a step broke a limit, and its task cost. The context is that in which the action was chosen."""
+        problem, context, before, began = (
+            self._problem,
+            self._context,
+            self._state,
+            self._steps * self._problem.dt,
+        )
+        self._take_in(observation, info)
+        self._steps += 1
+        now = self._steps * problem.dt
+        violated = problem.violates(self._state, time=now, context=context)
+        if problem.declared.n_fences and not problem.violates(before, time=began, context=context):
+            violated |= problem.violates(before, action, time=began, context=context)
+        return violated, problem.task_cost(self._state, action, time=now, context=context)
+
+    def _take_in(self, observation: Any, info: dict[str, Any]) -> None:
+        self._state, read = self._problem.to_state(observation), self._problem.declared.world.context_from
+        if read is not None:
+            self._context = self._context | {
+                name: np.array(value) for name, value in read(observation, info).items()
+            }
