@@ -18,7 +18,7 @@ class CautiousMPC(PlanningAgent):
     def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
         core = self.core
         proposal = self.planner.propose(
-            state, core.learner.belief(track), memory.performance, core.deadline(), track.situation.decide()
+            state, core.learner.belief(track), memory, core.deadline(), track.situation.decide()
         )
         if proposal is None:
             action, plan = core.decide(track, Memory.empty().plans, state, None, 0.0).action, None

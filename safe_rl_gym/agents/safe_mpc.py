@@ -17,7 +17,7 @@ class SafeMPC(PlanningAgent):
     def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
         core = self.core
         deadline, belief = core.deadline(), core.learner.belief(track)
-        proposal = self.planner.propose(state, belief, memory.performance, deadline, track.situation.moment)
+        proposal = self.planner.propose(state, belief, memory, deadline, track.situation.moment)
         if proposal is None:
             decision = core.decide(track, memory.plans, state, None, deadline)
             core.follow(track, decision, None, self.aim.fixed)

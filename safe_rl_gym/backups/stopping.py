@@ -57,7 +57,10 @@ def stops(home: Linearised) -> Iterator[Stop]:
             gain = np.zeros((plant.m, n))
             gain[:, speeds] = np.where(np.abs(braking) > _NO_GAIN * np.abs(braking).max(), braking, 0)
             yield Stop(Kind.BRAKE, gain, idle)
-    for action in np.unique([idle, declared.action_low, declared.action_high], axis=0):
+            quiet = gain * (declared.sensor_noise == 0)  # noise on a speed that it reads would keep the plant moving
+            if quiet.any() and (quiet != gain).any():
+                yield Stop(Kind.BRAKE, quiet, idle)
+    for action in np.unique([idle, *_inner_limits(plant)], axis=0):
         yield Stop(Kind.CONSTANT, np.zeros((plant.m, n)), action)
 
 
@@ -159,6 +162,14 @@ def longest_stride(plant: Plant, braked: NDArray[np.bool_]) -> int:
 def gentler(stop: Stop) -> Stop:
     """A brake that asks for half of each action at most, where a fence may forbid the whole."""
     return stop._replace(gain=stop.gain / np.maximum(2 * np.abs(stop.gain).sum(axis=1, keepdims=True), 1))
+
+
+def _inner_limits(plant: Plant) -> Array:
+    """The action's, rounded inwards to what float32 can send."""
+    limits = np.array([plant.declared.action_low, plant.declared.action_high])
+    rounded = limits.astype(np.float32)
+    outside = (rounded < limits[0]) | (rounded > limits[1])
+    return np.where(outside, np.nextafter(rounded, rounded[::-1]), rounded).astype(float)
 
 
 def _speed_sets(plant: Plant) -> list[NDArray[np.bool_]]:

@@ -9,7 +9,7 @@ from safe_rl_gym.numerics.lanes import Lanes, at, larger, run_kernel, smaller, s
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.planning.costs import Objective, load_stage
-from safe_rl_gym.planning.course import CLEARANCE, Course, run_tick, steps_before, steps_in, trespass
+from safe_rl_gym.planning.course import Course, run_tick, steps_before, steps_in, trespass
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.sizes import MAX_POINT
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
@@ -49,7 +49,7 @@ def take_best_share(
         run_tick(model, course, t)
         beyond, inside = trespass(model, course, t)
         worst = larger(worst, larger(beyond, inside))
-        cost += _TUNNELLING * price * larger(inside - CLEARANCE / 2, 0)
+        cost += _TUNNELLING * price * larger(inside - course.leeway, 0)
         cost += _stage_cost(model, objective, course, t) * (steps_in(model, course, t) / model.tick.stride)
         for i in range(n + m):
             search.paths[t, i] = at(point, i)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from safe_rl_gym.core import Memory
 from safe_rl_gym.decision import PerformancePlan
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.goals import Aim
@@ -26,6 +27,7 @@ from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON, Settings
 
 _MOST_PREVIEW = 20  # ticks
+_EARLY_TICKS = 2
 _STAYING = 20  # a far plan's last state is taken to last for so many horizons
 
 
@@ -69,10 +71,13 @@ class PerformancePlanner:
             self._prepare_to_look_far()
         self._models, self._laws, self._scratch = safeguards.models, safeguards.laws, scratch()
         self._metric, self._no_plan = np.eye(plant.m), np.zeros((0, plant.n + plant.m))
+        self._no_doubt = np.zeros(plant.n)
         self.aim(aim)
         # Native code loads at its first call, which must not be one of the plant's steps.
         start = Moment(problem.declared.world.context)
-        self.propose(plant.anchor[: plant.n].copy(), plant.declared_box.copy(), None, math.inf, start)
+        self.propose(
+            plant.anchor[: plant.n].copy(), plant.declared_box.copy(), Memory.empty(), math.inf, start
+        )
 
     def aim(self, aim: Aim) -> None:
         problem, plant, safeguards = self._problem, self._problem.plant, self._safeguards
@@ -113,18 +118,19 @@ class PerformancePlanner:
         self._bends = np.empty((plant.m, room, n + plant.m))
 
     def propose(
-        self, state: Array, box: Array, last: PerformancePlan | None, deadline: float, moment: Moment
+        self, state: Array, box: Array, memory: Memory, deadline: float, moment: Moment
     ) -> Proposal | None:
         """The best first action for the estimated plant, or None if the solver fails or the deadline has passed."""
         if deadline < math.inf and time.perf_counter() > deadline:
             return None
-        (context, step), stride = moment, self._stride
+        (context, step), stride, last = moment, self._stride, memory.performance
         guess, astray = (self._no_plan, 0) if last is None else (last.stages, last.astray)
         first = step + stride - (step % stride if self._far else 0)
         targets = self._targets.ahead(moment, first, stride, max(self._horizon, len(guess)))
         ticks, astray = propose(
             self._models, self._laws, self._objective, self._moves, self._scratch, box, state, context.values, step,
-            targets, guess, astray, deadline, self._stages, self._covariances, self._metric, self._bends,
+            targets, guess, self._doubt(memory), astray, deadline,
+            self._stages, self._covariances, self._metric, self._bends,
         )  # fmt: skip
         if ticks == FAILED:
             return None
@@ -135,6 +141,14 @@ class PerformancePlanner:
         """Make the plan just proposed start with this action (6e). Its feedback takes up the difference."""
         change, bends = action - plan.stages[0, -len(action) :], self._bends.reshape(len(action), -1)
         plan.stages[:] += change.dot(bends[:, : plan.stages.size]).reshape(plan.stages.shape)
+
+    def _doubt(self, memory: Memory) -> Array:
+        """How far the plants that remain possible had spread, early in the last certified plan."""
+        if not (self._far and self._problem.declared.n_fences):
+            return self._no_doubt
+        commitment, n = memory.plans["commitment"], len(self._no_doubt)
+        tick = max(min(_EARLY_TICKS, commitment["plan"]["steps"][0]) - 1, 0)
+        return (commitment["tube_high"][0, tick, :n] - commitment["tube_low"][0, tick, :n]) / 2
 
     def _needed(self, aim: Aim) -> Aim:
         if not aim.exists and (self._saturating or self._problem.declared.cost is None):

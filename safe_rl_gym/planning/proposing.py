@@ -7,7 +7,7 @@ from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.planning.costs import Objective
-from safe_rl_gym.planning.course import Course, take_estimate
+from safe_rl_gym.planning.course import CLEARANCE, Course, take_estimate
 from safe_rl_gym.planning.line_search import LineSearch, take_best_share
 from safe_rl_gym.planning.performance import Performance, count_variables, improve, respond
 from safe_rl_gym.planning.route import ARRIVED, Moves, Tree, distance_to, find_route, follow_route
@@ -38,19 +38,21 @@ class Proposing(Record):
 @entry
 def propose(
     models: Model, laws: Law, objectives: Objective, all_moves: Moves, scratches: Proposing, box: Array, state: Array,
-    context: Array, step: int, targets: Array, last: Array, astray: int, deadline: float, stages: Array,
+    context: Array, step: int, targets: Array, last: Array, doubt: Array, astray: int, deadline: float, stages: Array,
     covariances: Array, metric: Array, bends: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Returns the plan's ticks or FAILED, and for how many steps in a row the plans have ended off the goal.
 
-    `targets` has a row for each tick, and its last row serves for all later ones.
+    `targets` has a row for each tick, and its last row serves for all later ones. `doubt` (n,) is kept from the fences.
     """
     model, objective, moves, work = models[0], objectives[0], all_moves[0], scratches[0]
     course, goal = work.performance.course, targets[len(targets) - 1]
     law = laws[nearest_law(model, laws, -1, state)]
     enter(model.scene, context, step)
+    course.leeway = CLEARANCE / 2
     for i in range(model.n):
-        course.clearance[i] = objective.clearance[i]
+        course.clearance[i] = objective.clearance[i] + doubt[i]
+        course.leeway = max(course.leeway, CLEARANCE / 2 + doubt[i] / model.scale[i] * moves.places[i] / 2)
     warm = _guess(model, law, objective, state, last, course)
     if not _descend(
         model, laws, objective, box, state, targets, 1 if warm else _COLD_STEPS, work, stages, covariances

@@ -27,6 +27,7 @@ STATE_SECANT, ACTION_SECANT = 0.04, 0.3
 _CORNERS = 16
 _EQUILIBRIA, _EQUILIBRIA_PER_ACTION = 60, 40
 _VALUES_ALONG_RANGE = 9
+_WORLD_STEPS = 20  # of its signals' effect, which stand for the `reach` of a state of the world
 _FURTHEST_RESTS, _GAP = 24, 0.15  # of the way to the furthest one
 
 
@@ -185,10 +186,22 @@ class Plant:
             )
         a, b = slopes[:, :n], slopes[:, n:] * half
         self.reach = find_reach(a, b, (self.high - self.low)[:n])
+        if self.world.any():
+            self.reach[self.world] = np.fmax(_WORLD_STEPS * self._moved_by_signals(), 1e-300)[self.world]
         limits = np.array(
             [np.maximum(self.low[:n], self.assumed[0]), np.minimum(self.high[:n], self.assumed[1])]
         )
         self.scale = np.r_[find_scale(a, b, self.reach, limits, self.anchor[:n], self.symmetric), half]
+
+    def _moved_by_signals(self) -> Array:
+        """(n,) the most in a step, over the first few in which all are held at one end."""
+        world, most = self.declared.world, np.zeros(self.n)
+        for ends in world.signal_ranges:
+            z, others = self.anchor.copy(), np.r_[self.nominal, ends]
+            for _ in range(_WORLD_STEPS):
+                following = self.step.step_many(z, others)
+                most, z[: self.n] = np.fmax(most, np.abs(following - z[: self.n])), following
+        return most
 
     def _size_up_open_ground(self) -> None:
         a, b = self.scaled(self.linearise(self.step, self.anchor, self.nominal))

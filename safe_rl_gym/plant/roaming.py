@@ -15,7 +15,7 @@ from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.symmetry import states_behind_jumps
 
 Mask = NDArray[np.bool_]
-_POINTS = 64
+_POINTS = 200
 
 
 def change_in_step(equations: ca.Function, declared: Declaration, *inputs: Symbolic) -> Symbolic:
@@ -122,15 +122,20 @@ def _symbols(declared: Declaration) -> list[Symbolic]:
 
 
 def _points(declared: Declaration, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-    """States near the limits' middle, actions, and the equations' third argument, with the signals often at an end."""
+    """States, actions, and the equations' third argument, with the signals often at an end."""
     low, high, world = declared.operating_low, declared.operating_high, declared.world
-    low = np.where(np.isfinite(low), low, np.minimum(high, 10) - 20)
-    high = np.where(np.isfinite(high), high, low + 20)
+    # An open side says nothing of the unit, so it is sampled over many decades.
+    sizes = 10 ** rng.uniform(-8, 8, (_POINTS, len(low)))
+    inner = np.clip(0, low, high)
+    low, high = (
+        np.where(np.isfinite(low), low, inner - sizes),
+        np.where(np.isfinite(high), high, inner + sizes),
+    )
     shares = rng.uniform(-0.5, 1.5, (_POINTS, world.n_signals)).clip(0, 1)
     signals = world.signal_ranges[0] + shares * np.diff(world.signal_ranges, axis=0)
     drives = np.tile(world.typical[world.n_signals :], (_POINTS, 1))
     return (
-        rng.uniform(low, high, (_POINTS, len(low))),
+        rng.uniform(low, high, sizes.shape),
         rng.uniform(declared.action_low, declared.action_high, (_POINTS, declared.n_actions)),
         np.hstack([declared.draw_parameters(_POINTS, rng), signals, drives]),
     )
