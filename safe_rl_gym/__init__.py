@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from safe_rl_gym import envs
+from safe_rl_gym import envs, safety_gym
 
 if TYPE_CHECKING:
     from safe_rl_gym import obstacles
@@ -30,6 +30,7 @@ __all__ = [
     "StuckWarning",
     "envs",
     "obstacles",
+    "safety_gym",
 ]
 
 # Imported on first use, so that `--help` and the bare environments do not wait for CasADi.

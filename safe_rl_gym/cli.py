@@ -254,6 +254,18 @@ def paper_table(seeds: int, **placement: Any) -> None:
         report_paper(results, out, _console())
 
 
+@main.command("setup-safety-gymnasium", cls=_Command)
+@click.option("--python", metavar="PATH", help="A Python 3.10.  [default: one from the PATH or pyenv]")
+def setup_safety_gymnasium(python: str | None) -> None:
+    """Install Safety-Gymnasium for SafetyPointGoal1-v0 and SafetyPointCircle1-v0.
+
+    It gets a virtual environment of its own, in $SAFE_RL_GYM_CACHE or else ~/.cache/safe-rl-gym.
+    """
+    from safe_rl_gym.safety_gym import TASK_IDS, installation
+
+    installation.set_up(TASK_IDS[0], python, click.echo)
+
+
 @contextmanager
 def _sweep(runs: list["Run"], out: Path | None, **placement: Any) -> Iterator[tuple[list["Result"], Path]]:
     """Carry out the runs, let the caller report them, then set the exit code."""

@@ -9,6 +9,7 @@ from safe_rl_gym.envs import ENV_IDS
 from safe_rl_gym.experiments.entrants import Entrant, built_in_entrant, built_in_names, checked, read_entrant
 from safe_rl_gym.experiments.inputs import InputError, suggest
 from safe_rl_gym.experiments.tasks import Task, read_task, registered_task
+from safe_rl_gym.safety_gym import TASK_IDS
 
 EVERYTHING = "all"
 
@@ -42,7 +43,7 @@ def _find_task(name: str, files: dict[str, Path]) -> Task:
         return read_task(Path(name))
     if name in gym.registry or ":" in name:
         return registered_task(name)
-    raise InputError(f"no task is called {name!r} ({suggest(name, {*files, *ENV_IDS})})")
+    raise InputError(f"no task is called {name!r} ({suggest(name, {*files, *ENV_IDS, *TASK_IDS})})")
 
 
 def _names_a_file(name: str) -> bool:
