@@ -257,10 +257,7 @@ def paper_table(seeds: int, **placement: Any) -> None:
 @main.command("setup-safety-gymnasium", cls=_Command)
 @click.option("--python", metavar="PATH", help="A Python 3.10.  [default: one from the PATH or pyenv]")
 def setup_safety_gymnasium(python: str | None) -> None:
-    """Install Safety-Gymnasium for SafetyPointGoal1-v0 and SafetyPointCircle1-v0.
-
-    It gets a virtual environment of its own, in $SAFE_RL_GYM_CACHE or else ~/.cache/safe-rl-gym.
-    """
+    """Install Safety-Gymnasium in $SAFE_RL_GYM_CACHE, or else ~/.cache/safe-rl-gym."""
     from safe_rl_gym.safety_gym import TASK_IDS, installation
 
     installation.set_up(TASK_IDS[0], python, click.echo)

@@ -19,7 +19,9 @@ _LAST_LINES = 15
 
 def folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "safe-rl-gym"
-    return Path(os.environ.get(CACHE_VARIABLE) or usual).expanduser().absolute() / f"safety-gymnasium-{VERSION}"
+    return (
+        Path(os.environ.get(CACHE_VARIABLE) or usual).expanduser().absolute() / f"safety-gymnasium-{VERSION}"
+    )
 
 
 def is_set_up() -> bool:
@@ -58,7 +60,9 @@ def set_up(task_id: str, python: str | None, say: Callable[[str], None]) -> None
         say(f"Making a virtual environment in {place} with {base}")
         _run("making the virtual environment", base, "-I", "-m", "venv", "--clear", place)
         say(f"Installing safety-gymnasium {VERSION}")
-        _run("pip", _interpreter(), "-I", "-m", "pip", "install", "--no-input", f"safety-gymnasium=={VERSION}")
+        _run(
+            "pip", _interpreter(), "-I", "-m", "pip", "install", "--no-input", f"safety-gymnasium=={VERSION}"
+        )
         _try(task_id, _interpreter())
         (place / _FINISHED).touch()
     say(f"Done. Try: safe-rl-gym check {task_id}")
@@ -68,7 +72,9 @@ def find_python(given: str | None) -> str:
     if given is not None:
         if (version := _version_of(given)) != _PYTHON:
             found = f"is Python {version}" if version else "does not run as Python"
-            raise SafetyGymnasiumError(f"{given} {found}, but Safety-Gymnasium {VERSION} needs Python {_PYTHON}")
+            raise SafetyGymnasiumError(
+                f"{given} {found}, but Safety-Gymnasium {VERSION} needs Python {_PYTHON}"
+            )
         return given
     # Each is run, as pyenv puts a python3.10 on the PATH that fails unless that version is selected.
     for candidate in _candidates():
@@ -90,7 +96,9 @@ def _candidates() -> Iterator[str]:
 def _version_of(python: str) -> str | None:
     command = [python, "-I", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
     try:
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True)
+        result = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, check=True
+        )
     except (OSError, subprocess.SubprocessError):
         return None
     return result.stdout.decode(errors="replace").strip().rpartition("\n")[2] or None
@@ -114,7 +122,9 @@ def _works(task_id: str) -> bool:
 
 
 def _run(what: str, *command: str | Path) -> None:
-    result = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    result = subprocess.run(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
     if result.returncode:
         lines = result.stdout.decode(errors="replace").splitlines()[-_LAST_LINES:]
         raise SafetyGymnasiumError("\n".join([f"{what} failed with exit code {result.returncode}:", *lines]))

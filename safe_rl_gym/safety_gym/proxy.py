@@ -37,7 +37,9 @@ class PointTask(gym.Env):
     sensors: ClassVar[int]
     hazards: ClassVar[int] = 0
 
-    def __init__(self, *, python: str | os.PathLike[str] | None = None, render_mode: str | None = None) -> None:
+    def __init__(
+        self, *, python: str | os.PathLike[str] | None = None, render_mode: str | None = None
+    ) -> None:
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise ValueError(f"render_mode must be None, 'human' or 'rgb_array', not {render_mode!r}")
         self.render_mode = render_mode
@@ -77,7 +79,9 @@ class PointTask(gym.Env):
         if numbers.shape != (2,) or not np.isfinite(numbers).all():
             raise ValueError(f"the action must be two finite numbers, got {action!r}")
         reply = self._link.ask("step", numbers.tolist())
-        reward, cost, terminated, truncated = (reply[key] for key in ("reward", "cost", "terminated", "truncated"))
+        reward, cost, terminated, truncated = (
+            reply[key] for key in ("reward", "cost", "terminated", "truncated")
+        )
         self._running = not (terminated or truncated)
         info = reply["info"] | {"cost": cost, "constraint_violation": cost > 0, "task_cost": -reward}
         return self._observe(reply), reward, terminated, truncated, info
@@ -134,7 +138,7 @@ class PointGoal(PointTask):
     def draw(self, canvas: Canvas, observation: np.ndarray) -> None:
         for x, y in readings.read_hazards(observation):
             canvas.forbid_disc((x, y), readings.HAZARD_RADIUS)
-        if goal := readings.read_goal(observation):
+        if goal := readings.locate(observation, readings.GOAL_LIDAR):
             canvas.goal(goal)
 
 
