@@ -31,6 +31,7 @@ _SIGNALS = {
 # Errors that do not add up from step to step. MuJoCo's Euler steps put the position a millisecond of travel ahead,
 # and a turn runs on for up to 0.005 rad after its action has ended, which also turns the speeds.
 _SENSOR_NOISE = (1.5e-3, 1.5e-3, 5e-3, 0.0, 7.5e-3)
+_SLIDE = 0.47  # s: the shortest slide, in m per m/s
 _BRAKE = 0.4  # units of action per m/s
 # The cost is charged at the robot's centre, and the state is at its centre of mass.
 _CLEARANCE = LEAD + 0.003
@@ -104,7 +105,10 @@ def circle_problem() -> Problem:
 
 
 def _outside_hazards(x: Any, u: Any, p: Mapping[str, Any]) -> Any:
-    return discs(x[:2], p["hazards"], readings.HAZARD_RADIUS + _CLEARANCE)
+    """And for where a sideways slide ends: the brake cannot stop one, and the planner must know that."""
+    slid = x[:2] + _SLIDE * x[4] * np.array([-np.sin(x[2]), np.cos(x[2])])
+    radius = readings.HAZARD_RADIUS + _CLEARANCE
+    return np.concatenate([discs(place, p["hazards"], radius) for place in (x[:2], slid)])
 
 
 def _goal_in_context(time: float, context: Mapping[str, Any]) -> list[float | None]:
