@@ -9,11 +9,12 @@ from safe_rl_gym.numerics.lanes import Lanes, at, larger, run_kernel, smaller, s
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.planning.costs import Objective, load_stage
-from safe_rl_gym.planning.course import Course, run_tick, steps_before, steps_in, trespass
+from safe_rl_gym.planning.course import CLEARANCE, Course, run_tick, steps_before, steps_in, trespass
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.sizes import MAX_POINT
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
+_TUNNELLING = 1e4  # times the price: a thin wall is never broken by much, but it is as hard as any
 _SHRINKING = 0.45  # from one lane's share of the step to the next
 
 
@@ -25,7 +26,7 @@ class LineSearch(Record):
 
 @native
 def take_best_share(
-    model: Model, law: Law, objective: Objective, state: Array, course: Course, step: Array, price: float,
+    model: Model, laws: Law, objective: Objective, state: Array, course: Course, step: Array, price: float,
     search: LineSearch,
 ) -> float:  # fmt: skip
     """Replace the guess by the best of the plant's paths along shares of the `step`. Returns that one's merit.
@@ -39,13 +40,16 @@ def take_best_share(
     for i in range(n):
         point[i] = spread(state[i])
     for t in range(course.ticks):
+        law = laws[course.laws[t]]
         for j in range(m):
             wanted = course.guess[t, n + j] + share * step[t, n + j]
             for i in range(n if t else 0):
                 wanted += law.gain[j, i] * (at(point, i) - course.guess[t - 1, i] - share * step[t - 1, i])
             point[n + j] = smaller(larger(wanted, model.low[n + j]), model.high[n + j])
         run_tick(model, course, t)
-        worst = larger(worst, trespass(model, course, t))
+        beyond, inside = trespass(model, course, t)
+        worst = larger(worst, larger(beyond, inside))
+        cost += _TUNNELLING * price * larger(inside - CLEARANCE / 2, 0)
         cost += _stage_cost(model, objective, course, t) * (steps_in(model, course, t) / model.tick.stride)
         for i in range(n + m):
             search.paths[t, i] = at(point, i)
