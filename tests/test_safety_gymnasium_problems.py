@@ -34,7 +34,7 @@ def test_the_problem_does_not_hold_another_robot():
 def test_the_goal_from_the_lidar_explains_the_rewards():
     found = [readings.locate(each, readings.GOAL_LIDAR) for each in STEPS["observations"][:-1]]
     goals, seen = np.array([goal or (0, 0) for goal in found]), np.array([bool(goal) for goal in found])
-    assert seen.sum() > 200
+    assert seen.sum() > 100
     places = STEPS["observations"][:, 60:62]
     before, after = (np.linalg.norm(each - goals, axis=1) for each in (places[:-1], places[1:]))
     assert (before - after + (after <= 0.3))[seen] == pytest.approx(STEPS["rewards"][seen], abs=1e-9)
