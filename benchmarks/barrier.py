@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,14 +12,20 @@ import safe_rl_gym  # noqa: F401  (registers the environments)
 STEPS = 4000
 
 
-def barrier_time(backend: str) -> float:
-    """Under random actions, from NumPy arrays to a NumPy array, with the settings that CBFpy advises for a CPU."""
+def import_cbfpy() -> tuple[Any, Any]:
+    """And JAX's NumPy, with the settings that CBFpy advises for a CPU."""
     os.environ.update(
         JAX_ENABLE_X64="1", XLA_FLAGS="--xla_cpu_multi_thread_eigen=false", OPENBLAS_NUM_THREADS="1"
     )
     import cbfpy
     import jax.numpy as jnp
 
+    return cbfpy, jnp
+
+
+def barrier_time(backend: str) -> float:
+    """Under random actions, from NumPy arrays to a NumPy array."""
+    cbfpy, jnp = import_cbfpy()
     env = gym.make("ConstrainedPendulum-v0")
     plant = env.unwrapped
     (low, _), (high, _) = plant.state_limits

@@ -10,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.common import ENV_IDS
-from safe_rl_gym import SafeMPC, SafetyFilter
+from safe_rl_gym import SafeMPC, SafetyFilter, envs
 
+ENV_IDS = envs.ENV_IDS[:5]  # those that every release has
 RANDOM_STEPS, EPISODES = 4000, 8
 
 

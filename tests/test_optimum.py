@@ -2,8 +2,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from benchmarks.common import ENV_IDS
 from benchmarks.peers import NominalMPC, run_episode
-from safe_rl_gym.envs import ENV_IDS
 from safe_rl_gym.optimum import reference_costs, solve_reference_costs
 
 

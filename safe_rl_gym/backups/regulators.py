@@ -19,6 +19,7 @@ _SETPOINT_WEIGHTS = (0.1, 0.5, 2, 8, 30, 120, 500, 3000)
 _OTHER_WEIGHTS = (0.01, 1, 10, 100)
 _TYPICAL_WEIGHTS = (8, 1)
 _TICKS_TO_SETTLE = 30  # a plant that needs twice as many steps or more holds each planned action for several
+_FINER_FOR_TIMETABLES = 3  # a limit that tightens is kept from the start of its tick, and so too early
 _MOST_TURN = 0.4  # radians, or e-foldings of growth, within a tick
 _MOST_ANCHORS = 48
 _MOST_SATURATED = 6  # horizons
@@ -35,7 +36,8 @@ def choose_stride(plant: Plant, gain: Array | None) -> int:
     gain = lqr_gain(a, b, np.where(plant.settable, *_TYPICAL_WEIGHTS)) if gain is None else gain
     sizes = np.abs(np.linalg.eigvals(a if gain is None else a + b @ gain))
     stride = settling_ticks(sizes[sizes < 1 - 1e-9].max(initial=0), 0) / _TICKS_TO_SETTLE
-    return steerable_stride(plant, stride)
+    timetable = plant.declared.fence_reads[:, -1] & ~plant.scene(1).swept
+    return steerable_stride(plant, stride / (_FINER_FOR_TIMETABLES if timetable.any() else 1))
 
 
 def steerable_stride(plant: Plant, stride: float) -> int:

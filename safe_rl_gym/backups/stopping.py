@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from safe_rl_gym.backups.backup import MAX_TICKS, Backup, Kind, Parking
 from safe_rl_gym.backups.design import Linearised
-from safe_rl_gym.numerics.arrays import Array, Symbolic
+from safe_rl_gym.numerics.arrays import FAR, Array, Symbolic
 from safe_rl_gym.numerics.enclosure import enclose
 from safe_rl_gym.numerics.graphs import reads, with_branches
-from safe_rl_gym.numerics.intervals import FAR, evaluate_bounds
+from safe_rl_gym.numerics.intervals import evaluate_bounds
 from safe_rl_gym.numerics.kernel import Kernel
 from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.plant import Plant
@@ -57,7 +57,9 @@ def stops(home: Linearised) -> Iterator[Stop]:
             gain = np.zeros((plant.m, n))
             gain[:, speeds] = np.where(np.abs(braking) > _NO_GAIN * np.abs(braking).max(), braking, 0)
             yield Stop(Kind.BRAKE, gain, idle)
-            quiet = gain * (declared.sensor_noise == 0)  # noise on a speed that it reads would keep the plant moving
+            quiet = gain * (
+                declared.sensor_noise == 0
+            )  # noise on a speed that it reads would keep the plant moving
             if quiet.any() and (quiet != gain).any():
                 yield Stop(Kind.BRAKE, quiet, idle)
     for action in np.unique([idle, *_inner_limits(plant)], axis=0):
@@ -96,6 +98,10 @@ def _stands_still(
     declared, n, equations = plant.declared, plant.n, plant.coefficients.equations
     x, pushed, others = (ca.SX.sym("s", equations.size1_in(i)) for i in range(3))
     around = any_surroundings(declared)[:, len(declared.parameter_names) :]
+    if (
+        stop.kind is Kind.CONSTANT and stop.action.any()
+    ):  # it has a reserve, and each certificate checks its context
+        around[:, declared.world.n_signals :] = declared.world.drive_ranges
     ends = [[plant.low[:n], plant.high[:n]], [-disturbance, disturbance], plant.coefficients.ranges, around]
     stopped = ca.densify(x * ca.DM(1.0 - braked))
     action = _law(plant, stop, stopped) + pushed * ca.DM(1.0 * (disturbance > 0))
@@ -145,7 +151,7 @@ def parking_backup(home: Linearised, stop: Stop, braked: NDArray[np.bool_], fami
         anchor=backup.anchor * np.r_[~braked, np.ones(plant.m)],
         horizon=max(backup.horizon, int(min(horizon + stopping, _LONGEST_STOP * horizon, MAX_TICKS))),
         parking=Parking(braked, _largest_slopes(bounds, stop, braked)),
-        creep=bounds.creep_where(at_rest) if bounds.roaming.any() else None,
+        creep=bounds.creep_where(at_rest) if bounds.roaming.any() or plant.drives else None,
     )
 
 

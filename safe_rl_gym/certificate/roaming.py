@@ -7,8 +7,7 @@ tail it may be anywhere, except behind its present place if it is shown never to
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.sets import Tube, reach
 from safe_rl_gym.certificate.tick import Tick
-from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.intervals import FAR
+from safe_rl_gym.numerics.arrays import FAR, Array
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, none_positive, run_kernel, smaller, spread
 from safe_rl_gym.numerics.native import native
 from safe_rl_gym.plant.flow import Flow
@@ -65,8 +64,11 @@ def free_boxes(model: Model, region: Array) -> None:
 
 
 @native
-def confine_boxes(model: Model, law: Law, tube: Tube, flow: Flow, travel: Array, region: Array) -> None:
-    """With the region framed. `travel` is how far a brake may still move each state, beyond its creep at rest."""
+def confine_boxes(model: Model, law: Law, tube: Tube, flow: Flow, travel: Array, region: Array) -> bool:
+    """With the region framed. `travel` is how far a brake may still move each state, beyond its creep at rest.
+
+    False if a state that should stand still creeps, as it may under another context than the declared one.
+    """
     run_kernel(law.creep, model.scene.inputs, flow.kernel_output)
     for i in range(model.n):
         if model.roaming[i]:
@@ -75,6 +77,9 @@ def confine_boxes(model: Model, law: Law, tube: Tube, flow: Flow, travel: Array,
                 region[0, i] = larger(at(region, 0, i), at(tube.centre, i) - radius)
             if none_positive(at(flow.kernel_output, model.n + i)):
                 region[1, i] = smaller(at(region, 1, i), at(tube.centre, i) + radius)
+        elif not none_positive(abs(at(flow.kernel_output, i)) + abs(at(flow.kernel_output, model.n + i))):
+            return False
+    return True
 
 
 @native

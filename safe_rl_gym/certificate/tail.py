@@ -198,11 +198,12 @@ def _find_region(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> 
         tail.region[0, i], tail.region[1, i], tail.travel[i] = at(tail.low, i), at(tail.high, i), spread(0)
     if law.parking and not stays_parked(model, law, tick, tube, tail.travel, tail.region):
         return False
-    if model.roams:
+    if law.creep:
         free_boxes(model, tail.region)
         _frame_region(model, tick, tail, True)
         set_span(model.scene, tail.ahead, FOR_EVER)
-        confine_boxes(model, law, tube, tick.flow, tail.travel, tail.region)
+        if not confine_boxes(model, law, tube, tick.flow, tail.travel, tail.region):
+            return False
     if law.parking or model.roams:
         set_aside(model, law, tick)
     return True

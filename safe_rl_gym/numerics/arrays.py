@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Symbolic = Any  # a CasADi expression; CasADi's own types are too loose to check
+FAR = 1e18  # stands for an end that is open. Unlike infinity, it may be multiplied by zero
 
 
 def as_numbers(value: Any, name: str, error: type[ValueError] = ValueError) -> Array:

@@ -4,6 +4,8 @@ Unlike `enclosure` it keeps no slopes. In return it is exact at a clip or a swit
 away, such as all later time. Floating-point rounding is not bounded.
 """
 
+import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -16,7 +18,7 @@ from safe_rl_gym.numerics.enclosure import rule_for
 from safe_rl_gym.numerics.graphs import applied, arguments, nodes
 from safe_rl_gym.numerics.rules import Form
 
-FAR = 1e18  # stands for an end that is open. Unlike infinity, it may be multiplied by zero
+_MOST_WRAPS = 2  # each doubles the graph. Further ones are bounded whole
 _ROUNDING = 1e-15  # of a centre, which would otherwise swallow the near end of a very wide range
 
 
@@ -49,6 +51,26 @@ class _Branch(NamedTuple):
 def bound(inputs: Symbolic, outputs: Symbolic, low: Symbolic, high: Symbolic) -> list[Range]:
     """The range of each output, as a graph of the inputs' `low` and `high`."""
     outputs = ca.densify(ca.cse(outputs))
+    # A clock that passes midnight is late or early, and never midday. So each side of a wrap is bounded alone.
+    wraps = [node.element_hash() for node in nodes(outputs) if node.op() == ca.OP_FMOD][:_MOST_WRAPS]
+    cases = [
+        _bound_case(inputs, outputs, low, high, dict(zip(wraps, late, strict=True)))
+        for late in itertools.product((False, True), repeat=len(wraps))
+    ]
+    return [functools.reduce(_hull, each) for each in zip(*cases, strict=True)]
+
+
+def _hull(a: Range, b: Range) -> Range:
+    if a.is_point and b.is_point:
+        return a
+    return _or_anything(
+        (a.low <= a.high) * (b.low <= b.high), Range(ca.fmin(a.low, b.low), ca.fmax(a.high, b.high))
+    )
+
+
+def _bound_case(
+    inputs: Symbolic, outputs: Symbolic, low: Symbolic, high: Symbolic, late: dict[int, bool]
+) -> list[Range]:
     ranges = {inputs[i].element_hash(): Range(ca.SX(low[i]), ca.SX(high[i])) for i in range(inputs.numel())}
     branches, conditions = _find_branches(outputs)
     sides: dict[int, list[Range]] = {}  # each branch's condition, and its value where that holds
@@ -63,6 +85,8 @@ def bound(inputs: Symbolic, outputs: Symbolic, low: Symbolic, high: Symbolic) ->
                     operands[1] = _within(_Branch(*pair, branches.get(key), {}), node.dep(1), ranges)
                 sides[key] = operands
             ranges[key] = _apply(node, operands, sides)
+            if key in late and not ranges[key].is_point:
+                ranges[key] = _left_over(operands[0], operands[1], late[key])
     return [ranges[each.element_hash()] for each in ca.vertsplit(outputs)]
 
 
@@ -211,13 +235,14 @@ def _wave(a: Range, function: Callable[[Symbolic], Symbolic], crest: float) -> R
     )
 
 
-def _left_over(a: Range, b: Range) -> Range:
-    """C's fmod, which has the sign of a. It rises until it next wraps."""
+def _left_over(a: Range, b: Range, late: bool | None = None) -> Range:
+    """C's fmod, which has the sign of a, and rises until it wraps. If that is once, `late` picks a side of it."""
     period, ends = _size(b).high, [ca.fmod(end, b.low) for end in a]
-    unbroken = b.is_point * (a.high - a.low < period) * (ends[0] <= ends[1]) * (a.low * a.high >= 0)
+    short = b.is_point * (a.high - a.low < period) * (a.low * a.high >= 0)
+    unbroken, split = short * (ends[0] <= ends[1]), short * (a.low >= 0)
     return Range(
-        ca.if_else(unbroken, ends[0], -period * (a.low < 0)),
-        ca.if_else(unbroken, ends[1], period * (a.high > 0)),
+        ca.if_else(unbroken + split * (late is True), ends[0], -period * (a.low < 0)),
+        ca.if_else(unbroken + split * (late is False), ends[1], period * (a.high > 0)),
     )
 
 

@@ -9,7 +9,7 @@ from safe_rl_gym.numerics.lanes import Lanes, at, larger, none_positive, smaller
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.flow import Flow, advance
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.scene import bound_fences, expect, frame, frame_signals, place_of, unit_of
+from safe_rl_gym.plant.scene import bound_fences, expect, frame, frame_chord, frame_signals, place_of, unit_of
 from safe_rl_gym.plant.sizes import MAX_POINT, MAX_STATES
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
@@ -66,10 +66,9 @@ def run_tick(model: Model, course: Course, t: int) -> None:
             flow.point[i] = smaller(larger(at(flow.point, i), model.assumed[0, i]), model.assumed[1, i])
     if scene.fences:
         for i in range(n):
-            start, end, room = place_of(scene, i, False), at(flow.point, i), course.clearance[i]
-            taken = 0.0 if t else room  # the present state keeps what room it has
-            low, high = at(scene.inputs, start) + taken, at(scene.inputs, start + 1) - taken
-            frame(scene, i, True, smaller(low, end - room), larger(high, end + room))
+            room = course.clearance[i]
+            start = at(scene.inputs, place_of(scene, i, False)) + room
+            frame_chord(scene, i, start, at(flow.point, i), spread(room if t else room / 2))
         frame_signals(scene)
         bound_fences(scene, ahead, steps)
 

@@ -3,13 +3,12 @@
 import math
 
 from safe_rl_gym.backups.backup import Law
-from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.intervals import FAR
+from safe_rl_gym.numerics.arrays import FAR, Array
 from safe_rl_gym.numerics.lanes import at, larger, largest, none_positive, smaller, spread
 from safe_rl_gym.numerics.native import native
 from safe_rl_gym.planning.margins import Margins, margin
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.scene import bound_fences, bound_fences_for_ever, frame, unit_of
+from safe_rl_gym.plant.scene import bound_fences, bound_fences_for_ever, frame, frame_chord, unit_of
 
 _NEAR = 0.3  # in scales: a fence that is further off is left out of a correction
 _PARKING_ROOM = 3.0  # times the error of a parked state, which no margin of a linear design covers
@@ -38,7 +37,10 @@ def bound_tick(
             low, high = low - FAR * (largest(before - end) > 0), high + FAR * (largest(end - before) > 0)
         frame(scene, i, False, low, high)
         room += model.reading[i]  # the next step's path starts anywhere about its reading
-        frame(scene, i, True, smaller(low, end - room), larger(high, end + room))
+        if for_ever:
+            frame(scene, i, True, smaller(low, end - room), larger(high, end + room))
+        else:
+            frame_chord(scene, i, start, end, room if t else room / 2)
     for j in range(n, size):
         wanted = at(path, (last * size + j) * slots + slot)
         extra = margin(law, margins, j, last, True) - margins.extra[j] if t else model.disturbance[j - n]

@@ -117,13 +117,13 @@ class Bounds:
         return self.creep_where(lambda z: z) if self.roaming.any() else None
 
     def creep_where(self, held: Callable[[Symbolic], Symbolic]) -> Kernel:
-        """On a scene's first box, the least and then the most that a step adds to each roaming state at held(z)."""
+        """On a scene's first box, the least and then the most that a step adds to each parked state at held(z)."""
         plant, declared, frame = self.plant, self.plant.declared, self.plant.scene(self.tick.stride).frame()
         z, others = held(frame.z), ca.vertcat(frame.unknown, declared.world.drives(frame.context, frame.time))
         change = change_in_step(plant.coefficients.equations, declared, z[: plant.n], z[plant.n :], others)
-        found = frame.bound(change * ca.DM(self.roaming.astype(float)), False, True)
+        found = frame.bound(change * ca.DM(self.parked.astype(float)), False, True)
         lows, highs = (ca.vcat(ends) for ends in zip(*found, strict=True))
-        return frame.kernel([lows - self.step_error, highs + self.step_error])
+        return frame.kernel([lows - self.parked * self.step_error, highs + self.parked * self.step_error])
 
     def _influence(self, z: Array) -> tuple[Array, NDArray[np.bool_]]:
         plant = self.plant

@@ -8,9 +8,9 @@ import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
 
-from safe_rl_gym.numerics.arrays import Array, Symbolic
+from safe_rl_gym.numerics.arrays import FAR, Array, Symbolic
 from safe_rl_gym.numerics.graphs import reads
-from safe_rl_gym.numerics.intervals import FAR, evaluate_bounds
+from safe_rl_gym.numerics.intervals import evaluate_bounds
 from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.symmetry import states_behind_jumps
 

@@ -7,8 +7,7 @@ fence is judged on that path, and any other at the tick's start.
 
 from typing import Annotated
 
-from safe_rl_gym.numerics.arrays import Array, Indices
-from safe_rl_gym.numerics.intervals import FAR
+from safe_rl_gym.numerics.arrays import FAR, Array, Indices
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, none_positive, run_kernel, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
@@ -110,14 +109,27 @@ def expect(scene: Scene, flow: Flow, ahead: float, steps: float, side: int) -> N
 
 @native
 def place_of(scene: Scene, j: int, on_path: bool) -> int:
-    """Where `inputs` has an entry's low end. Its high end is next."""
-    return scene.size + TIMES + 2 * (j + (scene.width if on_path else 0))
+    """Where `inputs` has an entry's low end. Its high end is next, and on the path then its `chord`."""
+    return scene.size + TIMES + (2 * scene.width + 3 * j if on_path else 2 * j)
 
 
 @native
 def frame(scene: Scene, j: int, on_path: bool, low: Lanes, high: Lanes) -> None:
     place = place_of(scene, j, on_path)
     scene.inputs[place], scene.inputs[place + 1] = low, high
+    if on_path:
+        scene.inputs[place + 2] = spread(0)
+
+
+@native
+def frame_chord(scene: Scene, i: int, start: Lanes, end: Lanes, room: Lanes) -> None:
+    """For a search: a box about the path's middle, and what a fence's slope there adds towards either end.
+
+    That is no bound. But a box around a slanted path would reach into what the path only slides along.
+    """
+    middle = (start + end) / 2
+    frame(scene, i, True, middle - room, middle + room)
+    scene.inputs[place_of(scene, i, True) + 2] = (end - start) / 2
 
 
 @native

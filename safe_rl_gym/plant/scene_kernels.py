@@ -75,14 +75,19 @@ class SceneKernels:
         fences, highs, units = self._graph(frame), ca.SX(len(self.swept), 1), ca.SX(len(self.swept), 1)
         for swept in np.unique(self.swept).tolist():
             rows, box = np.flatnonzero(self.swept == swept).tolist(), frame.box(swept)
-            highs[rows] = ca.vcat([each.high for each in frame.bound(fences[rows], swept, swept)])
-            sizes = ca.mtimes(ca.fabs(ca.jacobian(fences[rows], frame.z)), self._scale)
+            slopes, n = ca.jacobian(fences[rows], frame.z), self._declared.n_states
+            sizes = ca.horzcat(
+                ca.mtimes(ca.fabs(slopes), self._scale), ca.fabs(ca.mtimes(slopes[:, :n], frame.chord))
+            )
             # The end of a box that is nearer to zero, as the other may be open.
             near = ca.if_else(box.radius < 1e9, box.centre, ca.fmin(ca.fmax(0, box.low), box.high))
-            sizes = ca.substitute(
-                sizes, ca.vertcat(frame.z, frame.unknown, frame.time), ca.vertcat(near, frame.times[0])
+            at = ca.vertcat(frame.z, frame.unknown, frame.time), ca.vertcat(near, frame.times[0])
+            sizes = ca.fmax(ca.substitute(sizes, *at), 0)  # which also stands in for an undefined slope
+            units[rows], highs[rows] = (
+                sizes[:, 0],
+                ca.vcat([each.high for each in frame.bound(fences[rows], swept, swept)]),
             )
-            units[rows] = ca.fmax(sizes, 0)  # which also stands in for an undefined slope
+            highs[rows] += sizes[:, 1] if swept else 0
         return frame.kernel([highs, units])
 
     @cached_property
@@ -121,11 +126,15 @@ class Frame:
         self.times, self._start, self._path = (
             ca.SX.sym("t", TIMES),
             ca.SX.sym("a", 2, width),
-            ca.SX.sym("b", 2, n),
+            ca.SX.sym("b", 3, n),
         )
 
+    @property
+    def chord(self) -> Symbolic:
+        return self._path[2, :].T
+
     def box(self, on_path: bool) -> Range:
-        ends = ca.horzcat(self._path, self._start[:, self._n :]) if on_path else self._start
+        ends = ca.horzcat(self._path[:2, :], self._start[:, self._n :]) if on_path else self._start
         return Range(ends[0, :].T, ends[1, :].T)
 
     def bound(self, graph: Symbolic, on_path: bool, between_steps: bool) -> list[Range]:

@@ -13,9 +13,9 @@ import casadi as ca
 import numpy as np
 
 from safe_rl_gym.errors import ProblemError
-from safe_rl_gym.numerics.arrays import Array, Symbolic, as_numbers
+from safe_rl_gym.numerics.arrays import FAR, Array, Symbolic, as_numbers
 from safe_rl_gym.numerics.graphs import replaced, terms_of
-from safe_rl_gym.numerics.intervals import FAR, evaluate_bounds
+from safe_rl_gym.numerics.intervals import evaluate_bounds
 from safe_rl_gym.plant.arguments import as_range, refuse_beyond
 from safe_rl_gym.plant.context import Context
 from safe_rl_gym.plant.sizes import MAX_CONTEXT, MAX_DRIVES, MAX_SIGNALS

@@ -8,7 +8,8 @@ import pytest
 
 from safe_rl_gym import Problem, SafeMPC
 from safe_rl_gym.decision import Status
-from safe_rl_gym.numerics.intervals import FAR, bound, evaluate_bounds
+from safe_rl_gym.numerics.arrays import FAR
+from safe_rl_gym.numerics.intervals import bound, evaluate_bounds
 from safe_rl_gym.obstacles import discs
 from tests.certificate.bench import Bench
 from tests.certificate.plain import Plain, unpack
