@@ -129,11 +129,12 @@ def total(episodes: list[list[dict]], key: str) -> float:
 
 
 def time_gap_law(on_gap: float, on_speed: float) -> Policy:
+    """It knows the true mass."""
+
     def law(seen: np.ndarray) -> np.ndarray:
         gap, speed, lead = seen
-        return np.array(
-            [on_gap * (gap - cruise.STANDING_GAP - cruise.TIME_GAP * speed) + on_speed * (lead - speed)]
-        )
+        wanted = on_gap * (gap - cruise.STANDING_GAP - cruise.TIME_GAP * speed) + on_speed * (lead - speed)
+        return np.array([wanted * 1650 / cruise.MAX_FORCE])
 
     return law
 

@@ -1,7 +1,7 @@
 """Deriving a plant's backups: propose them, and let the certificate choose."""
 
 import itertools
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,9 @@ from safe_rl_gym.backups.regulators import (
     choose_anchors,
     choose_stride,
     declared_gain,
-    for_timetables,
     ranked_weights,
     regulators,
+    with_whole_action,
 )
 from safe_rl_gym.backups.stopping import (
     Standstill,
@@ -39,6 +39,7 @@ from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.plant.roaming import find_drifting
+from safe_rl_gym.plant.steady_motion import in_retreat, in_steady_motion
 from safe_rl_gym.settings import Settings
 
 _FINER_ERRORS = (DEFAULT_MODEL_ERROR / 100, DEFAULT_MODEL_ERROR / 10)  # the largest that serves is taken
@@ -98,6 +99,9 @@ def safeguard(declared: Declaration, goal: Array, rng: np.random.Generator) -> S
         plants.append(Plant(declared, goal, rng))
     except ProblemError as error:
         refusals.append(error)
+    follows = plants and plants[0].world.any() and (drifting & ~plants[0].world).any()
+    if follows and (found := _for_follower(plants[0], drifting, rng)):
+        return _check_fences(found)
     # Among obstacles that it could drift into, a plant that can stop should.
     in_the_way = declared.fence_reads[:, np.flatnonzero(drifting)].any()
     if drifting.any() and not (plants and in_the_way):
@@ -107,7 +111,7 @@ def safeguard(declared: Declaration, goal: Array, rng: np.random.Generator) -> S
             else 1
         )
         moves_first = np.abs(miss).max() > _AT_GOAL and np.isnan(goal[drifting]).all()
-        moving = _in_steady_motion(declared, goal, drifting, rng)
+        moving = in_steady_motion(declared, goal, drifting, rng)
         candidates = itertools.chain(moving, plants) if moves_first else itertools.chain(plants, moving)
     else:
         candidates = itertools.chain(plants)
@@ -119,20 +123,19 @@ def safeguard(declared: Declaration, goal: Array, rng: np.random.Generator) -> S
     raise refusals[-1] if not plants else refusals[0]
 
 
-def _in_steady_motion(
-    declared: Declaration, goal: Array, drifting: NDArray[np.bool_], rng: np.random.Generator
-) -> Iterator[Plant]:
-    """With only the states drifting that do so at the goal, and then with all that may."""
-    try:
-        widest = Plant(declared, goal, rng, drifting)
-        change = widest.step.step_many(widest.anchor, widest.nominal) - widest.anchor[: widest.n]
-        moving = drifting & (np.abs(change) > 1e-9 * widest.scale[: widest.n])
-        if moving.any() and (moving != drifting).any():
-            yield Plant(declared, goal, rng, moving)
-    except ProblemError:
-        return
-    if moving.any():
-        yield widest
+def _for_follower(resting: Plant, drifting: NDArray[np.bool_], rng: np.random.Generator) -> Safeguards | None:
+    """One that can stand still does. Any other backs away, if it can."""
+    found = None
+    with suppress(ProblemError):
+        found = derive(resting, rng)
+    if (not found or found.backups[0].kind is Kind.REGULATOR) and (
+        plant := in_retreat(resting, drifting, rng)
+    ):
+        with suppress(ProblemError):
+            found = derive(plant, rng)
+            first = with_whole_action(Linearised(found.bounds, found.backups[0].anchor), found.backups[0])
+            return replace(found, backups=(replace(first, fixed=True),))
+    return found
 
 
 def _check_fences(safeguards: Safeguards) -> Safeguards:
@@ -177,8 +180,8 @@ def _choose_backups(places: list[Linearised], rng: np.random.Generator) -> Safeg
     may_probe = count < _ENOUGH * len(rests) and not plant.roaming.any()
     if may_probe and (other := _best_regulators(places, rests, True))[1] > count + 1:
         probed, (backups, count) = True, other
-    if plant.declared.world.timed:
-        backups = [for_timetables(Linearised(bounds, backup.anchor), backup) for backup in backups]
+    if plant.declared.world.timed:  # a limit that tightens later is met at the last moment
+        backups = [with_whole_action(Linearised(bounds, backup.anchor), backup) for backup in backups]
     if not backups and plant.declared.backup_gain is not None and plant.declared.backup is None:
         return None
     for stop in stops(places[0]):

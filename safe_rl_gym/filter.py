@@ -133,6 +133,7 @@ class SafetyFilter(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.last_decision, applied, moment = decision, decision.action, track.situation.decided
 
         self._state = None  # should the environment fail, its state is unknown
+        cost: list[float]
         observation, reward, *cost, terminated, truncated, info = self.env.step(applied.copy())
         following = self._read(observation, applied)
         found = track.situation.look(self.problem.declared.world, observation, info)

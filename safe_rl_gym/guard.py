@@ -16,7 +16,7 @@ from safe_rl_gym.certificate.plants import MAX_SPLITS, lay_out
 from safe_rl_gym.certificate.prediction import Prediction
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, entry, native
-from safe_rl_gym.planning.chatter import SWING, Chatter, is_chattering, record_action
+from safe_rl_gym.planning.chatter import Chatter, calm, is_chattering, record_action
 from safe_rl_gym.planning.search import Lessons, Search, engage_backup, find_plan
 from safe_rl_gym.planning.starts import from_backup, move_on, nearest_law, turn_back
 from safe_rl_gym.plant.context import NOWHERE, Moment
@@ -171,7 +171,7 @@ def _decide(
     for j in range(len(wanted)):
         intervened |= commitment.action[j] != as_sent(options, j, wanted[j])
     if proposed and calming:
-        record_action(model, plans.chatter, search.wanted, commitment.action)
+        record_action(model, plans.chatter, search.wanted, search.correction.aim, commitment.action)
     depart(model, box, state, commitment, prediction)
     _remember(model, laws, state, commitment, lessons)
     _report(model, commitment, status == CERTIFIED, numbers)
@@ -211,9 +211,7 @@ def _take_aim(
         aim[j] = search.wanted[j] = as_sent(options, j, wanted[j])
     if calming and is_chattering(model, plans.chatter, search.wanted) and plans.lessons.has_start:
         act(model, laws[start.backup], options, start.inputs[start.steps], state, search.simulation.flow, aim)
-        for j in range(model.m):
-            step = SWING * model.scale[model.n + j]
-            aim[j] = min(max(search.wanted[j], aim[j] - step), aim[j] + step)
+        calm(model, laws[start.backup], plans.chatter, search.wanted, aim)
 
 
 @native

@@ -98,7 +98,8 @@ def _convex_parts(corners: Any) -> list[Any]:
         raise fault
     if len(corners) < 3 or not _area(corners):
         return [given]
-    left, parts = list(corners[:: 1 if _area(corners) > 0 else -1]), []
+    left = list(corners[:: 1 if _area(corners) > 0 else -1])
+    parts: list[Any] = []
     while True:
         triples = [np.array([left[i - 2], left[i - 1], left[i]]) for i in range(len(left))]
         if all(_area(triple) >= 0 for triple in triples):

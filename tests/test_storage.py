@@ -329,7 +329,9 @@ def test_a_saved_plan_for_a_wrong_plants_gains_goes_on_only_with_those_gains(pat
     agent = SafeMPC(env)
     episode(agent, env, steps=40)
     assert agent.last_decision.status == "uncertified"
-    agent.core.learner.tracks[0].watch.outside = not promise_is_back
+    if promise_is_back:
+        agent.core.learner.tracks[0].watch.outside = False
+        agent.core.learner._recover(agent.core.learner.tracks[0], relearning=True)
     agent.save(path)
     loaded = SafeMPC.load(path, env)
     track, plans = loaded.core.learner.tracks[0], loaded._batch.memories[0].plans

@@ -66,6 +66,7 @@ class Backup:
     saturates: bool  # whether a plan may count on it while it asks for more than the action can give
     own: tuple[Kernel, Kernel] | None = None  # x -> u, and [centre, radius] -> [value, remainder, slopes]
     parking: Parking | None = None
+    fixed: bool = False  # whether a regulator's offset is no choice, as a brake's and the user's never is
 
     @property
     def offset(self) -> Array:
@@ -109,7 +110,7 @@ def build_laws(backups: Sequence[Backup]) -> np.ndarray:
             harm=backup.harm,
             margins=backup.margins,
             growth=backup.growth,
-            fixed=bool(backup.own or backup.parking),
+            fixed=bool(backup.fixed or backup.own or backup.parking),
         )
         fill(
             law,

@@ -124,8 +124,8 @@ def retuned(bounds: Bounds, backups: tuple[Backup, ...], ranges: Array) -> tuple
     return tuple(map(anew, backups))
 
 
-def for_timetables(place: Linearised, backup: Backup) -> Backup:
-    """A limit that tightens later is met at the last moment, with the whole action. A stable plant allows that."""
+def with_whole_action(place: Linearised, backup: Backup) -> Backup:
+    """A regulator that may saturate for long, if the plant is stable."""
     if backup.kind is not Kind.REGULATOR or np.abs(np.linalg.eigvals(place.a)).max() > 1 + 1e-6:
         return backup
     plant = place.plant

@@ -102,7 +102,8 @@ def _stands_still(
         stop.kind is Kind.CONSTANT and stop.action.any()
     ):  # it has a reserve, and each certificate checks its context
         around[:, declared.world.n_signals :] = declared.world.drive_ranges
-    ends = [[plant.low[:n], plant.high[:n]], [-disturbance, disturbance], plant.coefficients.ranges, around]
+    states = np.array([plant.low[:n], plant.high[:n]])
+    ends = [states, np.array([-disturbance, disturbance]), plant.coefficients.ranges, around]
     stopped = ca.densify(x * ca.DM(1.0 - braked))
     action = _law(plant, stop, stopped) + pushed * ca.DM(1.0 * (disturbance > 0))
     change = change_in_step(equations, declared, stopped, action, others)

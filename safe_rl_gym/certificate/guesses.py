@@ -11,7 +11,8 @@ from safe_rl_gym.certificate.parking import bound_slopes, parked_change
 from safe_rl_gym.certificate.plants import HIGH, LANE_SPLITS, LOW, MAX_SPLITS, Plants
 from safe_rl_gym.certificate.roaming import anywhere
 from safe_rl_gym.certificate.sets import MAX_GENERATORS, Tube, reach
-from safe_rl_gym.certificate.tail import Tail, follow_centre
+from safe_rl_gym.certificate.tail import follow_centre
+from safe_rl_gym.certificate.tail_box import Tail
 from safe_rl_gym.certificate.tick import Tick
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, larger, largest, smaller, spread

@@ -17,7 +17,8 @@ from safe_rl_gym.certificate.plants import Plants
 from safe_rl_gym.certificate.probes import probe_plant
 from safe_rl_gym.certificate.roaming import move_boxes
 from safe_rl_gym.certificate.sets import Tube, add_generator, begin, finish, reach
-from safe_rl_gym.certificate.tail import BREAKS_LIMIT, LEAVES_BOX, NO_LIMIT, SHOWN, Tail, stays_safe
+from safe_rl_gym.certificate.tail import BREAKS_LIMIT, LEAVES_BOX, NO_LIMIT, SHOWN, stays_safe
+from safe_rl_gym.certificate.tail_box import Tail
 from safe_rl_gym.certificate.tick import (
     Tick,
     breach,

@@ -17,15 +17,15 @@ if TYPE_CHECKING:
 LEAST_GAP, STANDING_GAP, TIME_GAP = 2.0, 5.0, 1.2  # m, m and s
 LEAD_ACCELERATION, LEAD_TOP_SPEED = (-6.0, 2.0), 32.0  # m/s^2 and m/s
 _CAR_LENGTH = 4.5  # m
-_NOMINAL_MASS = 1500.0  # kg
+MAX_FORCE = 9000.0  # N, at a full action
 
 
 class CruiseControl(ConstrainedEnv):
     """Follow a car at 5 m plus 1.2 s, smoothly, and never come within 2 m of it, although it may brake harder than you.
 
-    The observation is [gap, speed, lead's speed] in m and m/s. The action, shape (1,) and in [-6, 2.5], is the
-    acceleration in m/s^2 that a car of 1,500 kg would have. Neither car reverses. The lead cruises, speeds up, slows
-    down and makes emergency stops, at random.
+    The observation is [gap, speed, lead's speed] in m and m/s. The action, shape (1,) and in [-1, 1], is the
+    force in units of 9,000 N. Neither car reverses. The lead cruises, speeds up, slows down and
+    makes emergency stops, at random.
 
     Args:
         mass: In kg.
@@ -39,7 +39,7 @@ class CruiseControl(ConstrainedEnv):
     metadata = rendering_metadata(dt)
     state_names = ("gap", "speed", "lead's speed")
     state_limits = ((LEAST_GAP, -math.inf, -math.inf), (math.inf, 36.0, math.inf))
-    action_limits = ((-6.0,), (2.5,))
+    action_limits = ((-1.0,), (1.0,))
     goal = (None, None, None)
     state_weights = (0.0, 0.0, 0.0)
     mean_start = (45.0, 20.0, 20.0)
@@ -54,7 +54,7 @@ class CruiseControl(ConstrainedEnv):
         parameters_change: str = "reset",
         render_mode: str | None = None,
     ) -> None:
-        self._manoeuvre, self._steps_left, self._acceleration = 0.0, 0, 0.0
+        self._manoeuvre, self._steps_left, self._force = 0.0, 0, 0.0
         super().__init__(
             checked_parameters(mass=mass, drag=drag, may_be_zero=["drag"]), parameters_change, render_mode
         )
@@ -64,9 +64,7 @@ class CruiseControl(ConstrainedEnv):
         """The next state, as this plant has no substeps."""
         gap, speed, lead = x
         larger, smaller = (max, min) if maths is math else (maths.fmax, maths.fmin)
-        next_speed = larger(
-            speed + cls.dt * (_NOMINAL_MASS * u[0] - p["drag"] * speed * speed) / p["mass"], 0.0
-        )
+        next_speed = larger(speed + cls.dt * (MAX_FORCE * u[0] - p["drag"] * speed * speed) / p["mass"], 0.0)
         next_lead = smaller(larger(lead + cls.dt * p["lead"], 0.0), LEAD_TOP_SPEED)
         return gap + cls.dt * (lead + next_lead - speed - next_speed) / 2, next_speed, next_lead
 
@@ -82,7 +80,7 @@ class CruiseControl(ConstrainedEnv):
         }
 
     def task_cost(self, state: Scalars) -> Any:
-        return _cost(state, [self._acceleration], None)
+        return _cost(state, [self._force], None)
 
     def draw(self, canvas: Canvas) -> None:
         gap, speed, _ = self.state
@@ -94,10 +92,10 @@ class CruiseControl(ConstrainedEnv):
             canvas.body((rear, 0.9), (rear + _CAR_LENGTH, 0.9), thickness=1.4)
 
     def _begin_episode(self, start: Scalars) -> None:
-        self._steps_left, self._acceleration = 0, 0.0
+        self._steps_left, self._force = 0, 0.0
 
     def _disturb(self, action: list[float]) -> list[float]:
-        self._acceleration = action[0]
+        self._force = action[0]
         return action
 
     def _draw_signals(self) -> dict[str, float]:
@@ -112,4 +110,4 @@ class CruiseControl(ConstrainedEnv):
 
 def _cost(x: Scalars, u: Scalars | np.ndarray, goal: Any) -> Any:
     gap, speed, lead = x
-    return ((gap - STANDING_GAP - TIME_GAP * speed) / 5) ** 2 + ((speed - lead) / 3) ** 2 + (u[0] / 3) ** 2
+    return ((gap - STANDING_GAP - TIME_GAP * speed) / 5) ** 2 + ((speed - lead) / 3) ** 2 + (2 * u[0]) ** 2

@@ -13,13 +13,14 @@ if TYPE_CHECKING:
     from safe_rl_gym.envs.canvas import Canvas
 
 LENGTH, FRICTION = 0.7, 0.02  # m and N m s
+MAX_TORQUE = 2.0  # N m, at an action of 1
 
 
 class SwingUpPendulum(ConstrainedEnv):
     """Swing up from hanging, and balance. The top takes 7.5 rad/s at the bottom, and the limit is 8.
 
     The observation is [theta, omega] in rad and rad/s. Theta is 0 upright, grows anticlockwise and wraps at pi.
-    The action, shape (1,) and in [-2, 2], is the torque in N m, which can hold a lean of about 0.3 rad.
+    The action, shape (1,) and in [-1, 1], is the torque in units of 2 N m, which can hold a lean of about 0.3 rad.
 
     Args:
         mass: In kg, all of it at the tip.
@@ -32,7 +33,7 @@ class SwingUpPendulum(ConstrainedEnv):
     metadata = rendering_metadata(dt)
     state_names = ("theta", "omega")
     state_limits = ((-math.inf, -8.0), (math.inf, 8.0))
-    action_limits = ((-2.0,), (2.0,))
+    action_limits = ((-1.0,), (1.0,))
     goal = (0.0, None)
     state_weights = (1.0, 0.0)
     mean_start = (math.pi, 0.0)
@@ -46,7 +47,8 @@ class SwingUpPendulum(ConstrainedEnv):
 
     @classmethod
     def derivative(cls, x: Scalars, u: Scalars, p: Mapping[str, Any], maths: ModuleType) -> Scalars:
-        return x[1], GRAVITY / LENGTH * maths.sin(x[0]) + (u[0] - FRICTION * x[1]) / (p["mass"] * LENGTH**2)
+        torque = MAX_TORQUE * u[0] - FRICTION * x[1]
+        return x[1], GRAVITY / LENGTH * maths.sin(x[0]) + torque / (p["mass"] * LENGTH**2)
 
     @classmethod
     def declarations(cls) -> dict[str, Any]:

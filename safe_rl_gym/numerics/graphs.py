@@ -92,7 +92,7 @@ def with_branches(result: Symbolic) -> Symbolic:
     """With each minimum and maximum as a choice. CasADi's own slope of one divides, and so has no bound at a tie."""
     new: dict[int, Symbolic] = {}
     for node in nodes(result):
-        operands = [new.get(each.element_hash(), each) for each in arguments(node)]
+        operands: list[Symbolic] = [new.get(each.element_hash(), each) for each in arguments(node)]
         if node.op() in (ca.OP_FMIN, ca.OP_FMAX):
             taken, other = operands if node.op() == ca.OP_FMIN else operands[::-1]
             new[node.element_hash()] = ca.if_else(operands[0] < operands[1], taken, other)

@@ -107,12 +107,12 @@ def _find_branches(outputs: Symbolic) -> tuple[dict[int, _Branch], list[Symbolic
     return branches, [node for node in order if node.op() in (ca.OP_LT, ca.OP_LE)]
 
 
-def _ordered(condition: Symbolic) -> list[Symbolic] | None:
-    """[lesser, greater], if the condition says that much."""
+def _ordered(condition: Symbolic) -> tuple[Symbolic, Symbolic] | None:
+    """(lesser, greater), if the condition says that much."""
     if condition.op() == ca.OP_NOT:
         pair = _ordered(condition.dep(0))
         return pair and pair[::-1]
-    return arguments(condition) if condition.op() in (ca.OP_LT, ca.OP_LE) else None
+    return (condition.dep(0), condition.dep(1)) if condition.op() in (ca.OP_LT, ca.OP_LE) else None
 
 
 def _within(branch: _Branch | None, node: Symbolic, ranges: dict[int, Range]) -> Range:

@@ -44,7 +44,11 @@ def _digest(module: str) -> str:
 
 def native(function: Function) -> Function:
     """For a function that only native code calls. It is optimised once, as part of each entry that uses it."""
-    return numba.njit(function, no_cpython_wrapper=True, pipeline_class=PartCompiler, **_OPTIONS)
+    compiled: Any = numba.njit(function, no_cpython_wrapper=True, pipeline_class=PartCompiler, **_OPTIONS)
+    for_types = compiled.get_call_template
+    # Numba would compile it anew for each constant that a caller passes.
+    compiled.get_call_template = lambda given, named: for_types(tuple(map(types.unliteral, given)), named)
+    return compiled
 
 
 def entry(function: Callable[..., Any]) -> Callable[..., Any]:

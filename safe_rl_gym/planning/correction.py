@@ -29,7 +29,7 @@ _EFFORT, _DAMPING = 1e-6, 5e-7  # so faint that they only choose among plans wit
 _SPARE, _SPARE_REWARD = 0.02, 1e-4  # in scales: room is taken where it is free, to serve the next step too
 _ACTION_ROOM = 4.0  # an action's linearisation is allowed this many times the room of a state's
 _FURTHEST = 2.0  # a limit that no change of this size reaches is left out
-AT_ONCE = 100.0  # times worse than any later one is a fence that the first action itself breaks
+_AT_ONCE, _IN_THE_END = 100.0, 20.0  # see `urgency`
 _UNCHANGED = 3e-3  # a first action this near the aim, in half-ranges, is taken to be it
 
 
@@ -230,9 +230,19 @@ def _add_fences(
                 start = add_row(program, left)
                 for variable in range(size):
                     program.rows[start + variable] = correction.slopes[variable]
-                now = not t and scene.acts[correction.near[index]]
-                program.rows[start + size] = -1 / AT_ONCE if now else -1.0
+                program.rows[start + size] = -1 / urgency(model, simulation, correction.near[index], t)
                 program.rows[start + size + 2] = 1.0
+
+
+@native
+def urgency(model: Model, simulation: Simulation, fence: int, t: int) -> float:
+    """How bad it is to break a fence at this tick, if some must be.
+
+    The first action can always be chosen. Beyond that, later is worse, so a plant leaves an obstacle that lands on it.
+    """
+    if not t and model.scene.acts[fence]:
+        return _AT_ONCE
+    return 1 + _IN_THE_END * (t / simulation.ticks) ** 2
 
 
 @native

@@ -22,7 +22,6 @@ class Course(Record):
     ticks: int
     first_steps: int  # in the first tick, which may be under way
     clearance: Annotated[Array, MAX_STATES]  # that each state keeps from the fences
-    leeway: float  # in scales: how much of that a plan may give up, at a price
     laws: Annotated[Indices, MAX_PERFORMANCE_HORIZON]  # the backup whose gain each tick has for feedback
     guess: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT]
     targets: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT]

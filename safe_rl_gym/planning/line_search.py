@@ -9,18 +9,22 @@ from safe_rl_gym.numerics.lanes import Lanes, at, larger, run_kernel, smaller, s
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.planning.costs import Objective, load_stage
-from safe_rl_gym.planning.course import Course, run_tick, steps_before, steps_in, trespass
+from safe_rl_gym.planning.course import CLEARANCE, Course, run_tick, steps_before, steps_in, trespass
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.sizes import MAX_POINT
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
 _TUNNELLING = 1e4  # times the price: a thin wall is never broken by much, but it is as hard as any
+# Of the clearance, a path may give up some at the common price. One that gives up yet more is blocked there.
+_LEEWAY, _BLOCKED = 0.5 * CLEARANCE, 0.625 * CLEARANCE
 _SHRINKING = 0.45  # from one lane's share of the step to the next
 
 
 class LineSearch(Record):
     shares: Annotated[Array, 1, LANES]
     merits: Annotated[Array, 1, LANES]
+    insides: Annotated[Array, MAX_PERFORMANCE_HORIZON, LANES]  # by how much each tick breaks a fence
+    last_open: int  # the best path's last tick before it is blocked
     paths: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT, LANES]
 
 
@@ -48,8 +52,8 @@ def take_best_share(
             point[n + j] = smaller(larger(wanted, model.low[n + j]), model.high[n + j])
         run_tick(model, course, t)
         beyond, inside = trespass(model, course, t)
-        worst = larger(worst, larger(beyond, inside))
-        cost += _TUNNELLING * price * larger(inside - course.leeway, 0)
+        worst, search.insides[t] = larger(worst, larger(beyond, inside)), inside
+        cost += _TUNNELLING * price * larger(inside - _LEEWAY, 0)
         cost += _stage_cost(model, objective, course, t) * (steps_in(model, course, t) / model.tick.stride)
         for i in range(n + m):
             search.paths[t, i] = at(point, i)
@@ -62,7 +66,10 @@ def take_best_share(
     for lane in range(LANES):
         if search.merits[0, lane] < least:
             best, least = lane, search.merits[0, lane]
+    search.last_open = course.ticks - 1
     for t in range(course.ticks if best >= 0 else 0):
+        if t and search.insides[t, best] > _BLOCKED:
+            search.last_open = min(search.last_open, t - 1)
         for i in range(n + m):
             course.guess[t, i] = search.paths[t, i, best]
     return least

@@ -27,7 +27,6 @@ from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON, Settings
 
 _MOST_PREVIEW = 20  # ticks
-_EARLY_TICKS = 2
 _STAYING = 20  # a far plan's last state is taken to last for so many horizons
 
 
@@ -71,7 +70,6 @@ class PerformancePlanner:
             self._prepare_to_look_far()
         self._models, self._laws, self._scratch = safeguards.models, safeguards.laws, scratch()
         self._metric, self._no_plan = np.eye(plant.m), np.zeros((0, plant.n + plant.m))
-        self._no_doubt = np.zeros(plant.n)
         self.aim(aim)
         # Native code loads at its first call, which must not be one of the plant's steps.
         start = Moment(problem.declared.world.context)
@@ -129,7 +127,7 @@ class PerformancePlanner:
         targets = self._targets.ahead(moment, first, stride, max(self._horizon, len(guess)))
         ticks, astray = propose(
             self._models, self._laws, self._objective, self._moves, self._scratch, box, state, context.values, step,
-            targets, guess, self._doubt(memory), astray, deadline,
+            targets, guess, astray, deadline,
             self._stages, self._covariances, self._metric, self._bends,
         )  # fmt: skip
         if ticks == FAILED:
@@ -141,14 +139,6 @@ class PerformancePlanner:
         """Make the plan just proposed start with this action (6e). Its feedback takes up the difference."""
         change, bends = action - plan.stages[0, -len(action) :], self._bends.reshape(len(action), -1)
         plan.stages[:] += change.dot(bends[:, : plan.stages.size]).reshape(plan.stages.shape)
-
-    def _doubt(self, memory: Memory) -> Array:
-        """How far the plants that remain possible had spread, early in the last certified plan."""
-        if not (self._far and self._problem.declared.n_fences):
-            return self._no_doubt
-        commitment, n = memory.plans["commitment"], len(self._no_doubt)
-        tick = max(min(_EARLY_TICKS, commitment["plan"]["steps"][0]) - 1, 0)
-        return (commitment["tube_high"][0, tick, :n] - commitment["tube_low"][0, tick, :n]) / 2
 
     def _needed(self, aim: Aim) -> Aim:
         if not aim.exists and (self._saturating or self._problem.declared.cost is None):

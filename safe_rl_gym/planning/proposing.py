@@ -7,9 +7,10 @@ from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.planning.costs import Objective
-from safe_rl_gym.planning.course import CLEARANCE, Course, take_estimate
+from safe_rl_gym.planning.course import Course, take_estimate
 from safe_rl_gym.planning.line_search import LineSearch, take_best_share
-from safe_rl_gym.planning.performance import Performance, count_variables, improve, respond
+from safe_rl_gym.planning.linearisation import Performance, count_variables, respond
+from safe_rl_gym.planning.performance import improve
 from safe_rl_gym.planning.route import ARRIVED, Moves, Tree, distance_to, find_route, follow_route
 from safe_rl_gym.planning.starts import nearest_law, rest_near
 from safe_rl_gym.plant.model import Model, whole_turns
@@ -38,28 +39,28 @@ class Proposing(Record):
 @entry
 def propose(
     models: Model, laws: Law, objectives: Objective, all_moves: Moves, scratches: Proposing, box: Array, state: Array,
-    context: Array, step: int, targets: Array, last: Array, doubt: Array, astray: int, deadline: float, stages: Array,
+    context: Array, step: int, targets: Array, last: Array, astray: int, deadline: float, stages: Array,
     covariances: Array, metric: Array, bends: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Returns the plan's ticks or FAILED, and for how many steps in a row the plans have ended off the goal.
 
-    `targets` has a row for each tick, and its last row serves for all later ones. `doubt` (n,) is kept from the fences.
+    `targets` has a row for each tick, and its last row serves for all later ones.
     """
     model, objective, moves, work = models[0], objectives[0], all_moves[0], scratches[0]
     course, goal = work.performance.course, targets[len(targets) - 1]
     law = laws[nearest_law(model, laws, -1, state)]
     enter(model.scene, context, step)
-    course.leeway = CLEARANCE / 2
     for i in range(model.n):
-        course.clearance[i] = objective.clearance[i] + doubt[i]
-        course.leeway = max(course.leeway, CLEARANCE / 2 + doubt[i] / model.scale[i] * moves.places[i] / 2)
+        course.clearance[i] = objective.clearance[i]
     warm = _guess(model, law, objective, state, last, course)
     if not _descend(
         model, laws, objective, box, state, targets, 1 if warm else _COLD_STEPS, work, stages, covariances
     ):
         return FAILED, 0
 
-    distance = distance_to(model, moves, course.guess[course.ticks - 1], goal) if objective.far else 0.0
+    distance = (
+        distance_to(model, moves, course.guess[work.line_search.last_open], goal) if objective.far else 0.0
+    )
     astray = astray if warm else 0
     waited = astray % _LONGEST_WAIT == 0 or (astray >= _FIRST_WAIT and astray & (astray - 1) == 0)
     if distance > ARRIVED and waited:
@@ -70,7 +71,7 @@ def propose(
                 model, laws, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances
             ):
                 return FAILED, 0
-            distance = distance_to(model, moves, course.guess[course.ticks - 1], goal)
+            distance = distance_to(model, moves, course.guess[work.line_search.last_open], goal)
     _price_changes(model, laws, work.performance, metric, bends)
     return course.ticks, astray + 1 if distance > ARRIVED else 0
 

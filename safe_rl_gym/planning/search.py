@@ -11,7 +11,7 @@ from safe_rl_gym.certificate.rollout import Certificate
 from safe_rl_gym.certificate.tail import NO_LIMIT
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, call_back, native
-from safe_rl_gym.planning.correction import AT_ONCE, Correction, correct, shortfall
+from safe_rl_gym.planning.correction import Correction, correct, shortfall, urgency
 from safe_rl_gym.planning.margins import allow_for_later_drives
 from safe_rl_gym.planning.simulation import Simulation, nudge, simulate
 from safe_rl_gym.planning.starts import from_backup, hand_over, lengthen, nearest_law
@@ -88,8 +88,11 @@ def find_plan(
         if not (found or commitment.holds):
             lengthen(m, base, options.steps)
             found = _improve(model, laws, options, state, box, search, lessons, commitment)
-        elif (index != commitment.plan.backup and not lessons.loyal) or not laws[index].regulates:
-            # This backup alone may let the aim through where the plan in force does not.
+        elif not laws[index].regulates or (
+            model.scene.fences > 0 if index == commitment.plan.backup else not lessons.loyal
+        ):
+            # This backup alone may let the aim through where the plan in force does not. That one may still come
+            # to rest behind an obstacle which the plant has passed.
             for j in range(m):
                 base.inputs[0, j] = as_sent(options, j, search.correction.aim[j])
             if _run(model, laws[index], base, state, search, lessons)[0] <= 0:
@@ -225,8 +228,10 @@ def _run(
 def _offer_best_effort(model: Model, plan: Plan, missing: float, search: Search) -> None:
     """For the plan that was just simulated."""
     for row in range(model.scene.fences):
-        if model.scene.acts[row] and search.simulation.near[row] > 0:
-            missing = max(missing, AT_ONCE * search.simulation.near[row])
+        for t in (0, search.simulation.ticks):
+            near = search.simulation.near[t * model.scene.fences + row]
+            if near > 0 and (t or model.scene.acts[row]):
+                missing = max(missing, urgency(model, search.simulation, row, t) * near)
     if missing < search.least_shortfall:
         search.least_shortfall = missing
         for j in range(model.m):

@@ -105,7 +105,7 @@ class Bounds:
         )
         self.step.write(models["step"], error=self.step_error, relative_error=self.relative_error)
         scene = plant.scene(self.tick.stride)
-        within = scene.swept.any() or self.roaming.any()
+        within = bool(scene.swept.any() or self.roaming.any())
         self.tick.write(models["tick"], within, error=self.tick_error, relative_error=self.relative_error)
         scene.write(models["scene"], fenced)
         fill(models["scene"], expected=plant.expected[: len(self.ridden)], ridden=self.ridden)

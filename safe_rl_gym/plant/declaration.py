@@ -183,7 +183,7 @@ class Declaration:
         decided = ~self.constraint_rows[:, ~given].any(axis=1)
         outside = decided & (self.constraint_rows @ np.nan_to_num(vector) > self.constraint_bounds)
         broken = self.broken_fences(np.nan_to_num(vector), None, self.world.context, 0)
-        undecided = self.fence_reads[:, np.r_[~given, [True] * (self.n_actions + 2)]].any(axis=1)
+        undecided = np.any(self.fence_reads[:, np.r_[~given, [True] * (self.n_actions + 2)]], axis=1)
         for k in [*np.flatnonzero(outside), *broken[~undecided[broken]]]:
             raise ProblemError(f"the goal is outside row {k} of `constraints`: move it inside the limits")
         return frozen(vector)

@@ -104,9 +104,8 @@ class Plant:
 
         self.periods = find_periods(declared, self.anchor, self.scale, rng)
         self.scale[:n][self.periods > 0] = np.pi
-        check_angles(
-            declared, *np.clip(self.anchor + np.outer([-1, 1], self.scale), self.low, self.high), rng
-        )
+        low, high = np.clip(self.anchor + np.outer([-1, 1], self.scale), self.low, self.high)
+        check_angles(declared, low, high, rng)
         self._size_up_open_ground()
         starts = self._search.scatter(
             self.anchor, self.scale, rng, _EQUILIBRIA + _EQUILIBRIA_PER_ACTION * min(m, 3)

@@ -47,7 +47,7 @@ def find_world(declared: Declaration, rng: np.random.Generator) -> Mask:
 
 def signals_of(declared: Declaration, states: Mask) -> Mask:
     """(signals,) those that reach any of these states."""
-    return _upstream(declared)[states, declared.n_states + 1 :].any(axis=0)
+    return np.any(_upstream(declared)[states, declared.n_states + 1 :], axis=0)
 
 
 def find_drifting(declared: Declaration) -> Mask:
@@ -78,7 +78,7 @@ def find_assumed(declared: Declaration, world: Mask, rng: np.random.Generator) -
         usable = (np.abs(clipped) < FAR**0.5) & exact & (world | ((limits == 0) & (clipped == 0)))
         assumed[0] = np.where(usable[0], np.fmax(assumed[0], clipped[0]), assumed[0])
         assumed[1] = np.where(usable[1], np.fmin(assumed[1], clipped[1]), assumed[1])
-    for i in np.flatnonzero(world & (assumed[0] < 0) & (assumed[1] > 0)):
+    for i in np.flatnonzero(world & (assumed[0] < 0) & (assumed[1] > 0)).tolist():
         if _stops_at_zero(declared, i, rng):
             assumed[0, i] = 0
     return assumed

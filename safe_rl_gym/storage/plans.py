@@ -24,7 +24,8 @@ LARGEST_VALUES = {
     "backup": "last backup",
     "steps": "steps",
     **dict.fromkeys(("engaged", "holds", "has_start"), "flag"),
-    **dict.fromkeys(("age", "first_try", "loyal", "corrections", "reversals", "premise", "step"), "count"),
+    **dict.fromkeys(("age", "first_try", "loyal", "premise", "step"), "count"),
+    **dict.fromkeys(("corrections", "reversals", "unhindered"), "count"),
 }
 _SAME_LAW = 1e-9  # relative. A plan's offsets go with its very gain
 

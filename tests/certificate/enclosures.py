@@ -104,7 +104,7 @@ def box_holds_true_steps(code, name, low, high, stale=0.0):
     tail, tick, flow = certificate.tail, certificate.tick, certificate.tick.flow
     tail.low[: len(low)], tail.high[: len(low)], tail.guide_slack = low[:, None], high[:, None], 1.05
     enclose = partial(
-        code.tail._enclose_box,
+        code.tail_box.enclose_box,
         plant.model,
         plant.law,
         np.zeros(m),

@@ -46,18 +46,22 @@ def test_stepping_imports_no_heavy_library():
 def test_an_episode_ends_at_its_first_violation(env):
     env = gym.wrappers.RecordEpisodeStatistics(env)
     low, high = env.unwrapped.state_limits
-    _, info = env.reset(seed=0)
-    assert info.keys() == INFO_KEYS
+    seen, info = env.reset(seed=0)
+    keys = INFO_KEYS | ({"at_goal"} if "Robot" in env.spec.id else set())
+    assert info.keys() == keys
     rewards, terminated = [], False
     while not terminated:
-        _, reward, terminated, truncated, info = env.step(env.action_space.high)
+        pumping = np.copysign(env.action_space.high, seen[1])  # a held torque only leans that pendulum
+        seen, reward, terminated, truncated, info = env.step(
+            pumping if "Swing" in env.spec.id else env.action_space.high
+        )
         rewards.append(reward)
         outside = bool(np.any(info["state"] < low) or np.any(info["state"] > high))
         assert terminated is info["constraint_violation"] is outside
         assert type(info["cost"]) is float and info["cost"] == outside
         assert (info["constraint_values"].max() > 0) == outside
         assert not truncated
-    assert info.keys() == INFO_KEYS | {"episode"}
+    assert info.keys() == keys | {"episode"}
     assert info["episode"]["l"] == len(rewards)
     assert info["episode"]["r"] == pytest.approx(sum(rewards))
 
@@ -94,7 +98,10 @@ def test_reward_is_positive_and_falls_as_the_cost_rises(env):
 
 def test_starts_are_spread_within_their_truncation(env):
     plant = env.unwrapped
+    if "Robot" in env.spec.id:
+        pytest.skip("it starts anywhere in its arena")
     offsets = np.array([env.reset()[1]["state"] for _ in range(300)]) - plant.mean_start
+    offsets[:, plant.angles] = (offsets[:, plant.angles] + np.pi) % (2 * np.pi) - np.pi
     assert np.abs(offsets).max() < plant.start_truncation
     assert np.all(offsets.std(axis=0) > 0.45 * plant.start_standard_deviation)
 

@@ -4,8 +4,9 @@ import casadi as ca
 import numpy as np
 import pytest
 
+from safe_rl_gym.numerics.arrays import FAR
 from safe_rl_gym.numerics.graphs import nodes
-from safe_rl_gym.numerics.intervals import _RULES, FAR, bound, evaluate_bounds
+from safe_rl_gym.numerics.intervals import _RULES, bound, evaluate_bounds
 from safe_rl_gym.tracing.trace import trace
 from tests.numerics.running import evaluate
 
