@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from safe_rl_gym.errors import FileFormatError, ModelMismatchWarning, ProblemError, StuckWarning
     from safe_rl_gym.filter import SafetyFilter
     from safe_rl_gym.problem import Problem
+    from safe_rl_gym.vector import VectorSafetyFilter
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "StandStill",
     "Status",
     "StuckWarning",
+    "VectorSafetyFilter",
     "envs",
     "obstacles",
     "safety_gym",
@@ -46,6 +48,7 @@ _MODULES = {
     "StandStill": "agents.stand_still",
     "Status": "decision",
     "StuckWarning": "errors",
+    "VectorSafetyFilter": "vector",
 }
 
 

@@ -1,11 +1,14 @@
 """Making sure that a problem describes the environment it is used with, as seen through its wrappers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from safe_rl_gym.actions import actions_of
 from safe_rl_gym.envs import ConstrainedEnv
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.problem import Problem
@@ -28,13 +31,8 @@ def resolve_problem(env: gym.Env | None, problem: Problem | None) -> Problem:
         return problem
     if not isinstance(env, gym.Env):
         raise TypeError(
-            f"env must be one Gymnasium environment, got {type(env).__name__}. With vector environments, wrap "
-            "each one in its own SafetyFilter, or give the agent only problem= and call it with batches"
-        )
-    if not isinstance(env.action_space, gym.spaces.Box) or env.action_space.dtype.kind != "f":
-        raise ProblemError(
-            f"the action space is {env.action_space}, but a discrete action cannot be corrected a little: "
-            "use a version of the environment with a continuous Box of actions"
+            f"env must be one Gymnasium environment, got {type(env).__name__}. With vector environments, use "
+            "VectorSafetyFilter or VecSafetyFilter, or give the agent only problem= and call it with batches"
         )
     own = getattr(env.unwrapped, "problem", None)
     problem = own if problem is None else problem
@@ -44,10 +42,39 @@ def resolve_problem(env: gym.Env | None, problem: Problem | None) -> Problem:
         )
     for wrapper in wrappers(env):
         _check_wrapper(wrapper, problem, describes_unwrapped=problem is own)
-    _check_actions(env.action_space, problem)
-    _check_observations(env.observation_space, problem)
-    _check_resolution(env.observation_space, problem)
+    _check_spaces(env.observation_space, env.action_space, problem)
     return problem
+
+
+def resolve_for_batch(
+    members: Sequence[gym.Env], observation_space: gym.Space, action_space: gym.Space, problem: Problem | None
+) -> Problem:
+    """The same for a vector environment, with one environment's spaces, and those of them that can be looked at."""
+    if not members and problem is None:
+        raise ProblemError(
+            "the environments have no `problem`: describe them with Problem.from_ode, and pass problem="
+        )
+    found = resolve_problem(members[0] if members else None, problem)
+    for index, member in enumerate(members[1:], 1):
+        own = getattr(member.unwrapped, "problem", None)
+        if problem is None and own is not found:
+            raise ProblemError(
+                f"environment {index} has another problem than the first: pass one problem= for all"
+            )
+        for wrapper in wrappers(member):
+            _check_wrapper(wrapper, found, describes_unwrapped=found is own)
+    _check_spaces(observation_space, action_space, found)
+    return found
+
+
+def refuse_wrapper(name: str, what: str) -> NoReturn:
+    raise ProblemError(f"the wrapper {name} changes {what}. Put it outside the filter")
+
+
+def _check_spaces(observation_space: gym.Space, action_space: gym.Space, problem: Problem) -> None:
+    actions_of(problem.declared, action_space)
+    _check_observations(observation_space, problem)
+    _check_resolution(observation_space, problem)
 
 
 class Witness:
@@ -58,6 +85,7 @@ class Witness:
         self._plant = (
             plant
             if isinstance(plant, ConstrainedEnv)
+            and problem.declared.discrete_actions is None
             and problem.declared.state_from_observation in (None, plant.state_in)
             else None
         )
@@ -108,6 +136,9 @@ def _check_wrapper(wrapper: gym.Wrapper, problem: Problem, describes_unwrapped: 
         in_its_units = _has_limits(wrapper.action_space, problem) and not _has_limits(
             inner.action_space, problem
         )
+        in_its_units |= problem.declared.discrete_actions is not None and isinstance(
+            inner.action_space, gym.spaces.Box
+        )
         if describes_unwrapped or not in_its_units:
             raise ProblemError(
                 f"the wrapper {name} changes actions after they are certified. {_MOVE_IT}; or write the problem "
@@ -131,24 +162,10 @@ def _has_limits(space: gym.Space, problem: Problem) -> bool:
     )
 
 
-def _check_actions(space: gym.spaces.Box, problem: Problem) -> None:
-    if space.shape != (problem.n_actions,):
-        raise ProblemError(
-            f"the action space has shape {space.shape}, but action_limits has shape ({problem.n_actions},)"
-        )
-    low, high = problem.declared.action_low, problem.declared.action_high
-    if (low.astype(space.dtype) < space.low).any() or (high.astype(space.dtype) > space.high).any():
-        raise ProblemError(
-            f"action_limits, {low} to {high}, reach beyond the action space, {space.low} to {space.high}: "
-            "write the model and its limits in the environment's own action units"
-        )
-
-
 def _check_observations(space: gym.Space, problem: Problem) -> None:
-    if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:
+    if problem.declared.state_from_observation is None and len(space.shape or ()) != 1:
         raise ProblemError(
-            f"the observation space must be a flat Box, got {space}: wrap the environment in "
-            "gymnasium.wrappers.FlattenObservation, and give the problem a state_from_observation"
+            f"the observation space is {space}: give the problem a state_from_observation that reads it"
         )
     if problem.declared.state_from_observation is None and space.shape != (problem.n_states,):
         raise ProblemError(
@@ -157,10 +174,18 @@ def _check_observations(space: gym.Space, problem: Problem) -> None:
         )
     try:
         with np.errstate(all="ignore"):
-            problem.to_state(np.clip(np.full(space.shape, 0.5), space.low, space.high))
+            problem.to_state(_specimen(space))
     except ValueError as error:
         if "finite" not in str(error):  # the probe need not be a real observation; only its shape is right
             raise ProblemError(str(error)) from error
+
+
+def _specimen(space: gym.Space) -> Any:
+    if isinstance(space, gym.spaces.Box):
+        return np.clip(np.full(space.shape, 0.5), space.low, space.high)
+    space = deepcopy(space)
+    space.seed(0)
+    return space.sample()
 
 
 def _check_resolution(space: gym.Space, problem: Problem) -> None:

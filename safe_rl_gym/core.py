@@ -4,14 +4,14 @@ import hashlib
 import math
 import time
 import warnings
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from safe_rl_gym.backups.backup import Backup
 from safe_rl_gym.backups.regulators import retuned
@@ -21,9 +21,11 @@ from safe_rl_gym.errors import StuckWarning
 from safe_rl_gym.explanations.blockage import Blockage
 from safe_rl_gym.explanations.motion import Motion
 from safe_rl_gym.explanations.report import describe, parameter_ranges
-from safe_rl_gym.guard import CERTIFIED, UNCERTIFIED, Guard, Plans
+from safe_rl_gym.guard import Answer, Guard, Request
+from safe_rl_gym.guarded_step import CERTIFIED, UNCERTIFIED, Plans
 from safe_rl_gym.learning.learner import Learner, Track
 from safe_rl_gym.numerics.arrays import Array, as_vector
+from safe_rl_gym.numerics.native import copy_of
 from safe_rl_gym.plant.context import Moment, digest
 from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import Settings
@@ -47,7 +49,7 @@ class Memory(NamedTuple):
         return cls(Plans.new(), None, step)
 
     def copy(self) -> "Memory":
-        return self._replace(plans=self.plans.view(np.uint8).copy().view(Plans.dtype))
+        return self._replace(plans=copy_of(self.plans))
 
 
 class Core:
@@ -63,11 +65,11 @@ class Core:
 
     def __reduce__(self) -> tuple[Any, ...]:  # the native records hold addresses
         own = {name: value for name, value in vars(self).items() if name.startswith("_")}
-        state = self.learner.tracks, self.learner.samples, own
+        state = self.learner.tracks, self.learner.samples, self.learner.sharing, own
         return Core, (self.problem, self.settings, self.guard.dtype), state
 
-    def __setstate__(self, state: tuple[list[Track], int, dict[str, Any]]) -> None:
-        self.learner.tracks, self.learner.samples, own = state
+    def __setstate__(self, state: tuple[list[Track], int, bool, dict[str, Any]]) -> None:
+        self.learner.tracks, self.learner.samples, self.learner.sharing, own = state
         vars(self).update(own)
 
     @cached_property
@@ -79,6 +81,7 @@ class Core:
             plant.high,
             declared.constraint_rows,
             declared.constraint_bounds,
+            declared.choices,
             plant.declared_box,
         ]
         parts += [declared.world.signal_ranges, declared.sample_fences(plant.anchor[None])]
@@ -124,25 +127,53 @@ class Core:
         deadline: float,
         metric: Array | None = None,
         performance: PerformancePlan | None = None,
+        place: int = 0,
     ) -> Decision:
         """See `Guard.decide`."""
-        learner, watch = self.learner, track.watch
-        guard, backups = self.guard, self.problem.backups
-        if (
-            watch.withdrawn and track.measured is not None
-        ):  # the declared plants' gains may not hold the one that fits
-            guard, backups = self.retuned_guard(track.measured.box[[OUTER_LOW, OUTER_HIGH]].tobytes())
-        blind = bool(track.situation.stale) and self._is_blind(track.situation)
-        box, doubt, moment = learner.trusted(track, state), learner.doubt(track), track.situation.decide()
-        code, intervened, numbers = guard.decide(
-            plans, box, state, None if blind else wanted, metric, deadline, doubt, moment
+        (guard, backups), situation = self._guard_of(track), track.situation
+        blind = bool(situation.stale) and self._is_blind(situation)
+        request = self._request(track, state, None if blind else wanted, situation.decide())
+        answer = guard.decide(plans, request, metric, deadline, place)
+        return self._decision(track, state, answer, backups, blind, performance)
+
+    def decide_all(
+        self,
+        indices: Sequence[int],
+        plans: np.ndarray,
+        states: list[Array],
+        wanted: list[Array],
+        threads: int,
+    ) -> list[Decision]:
+        """For filters. `plans` has one entry for each environment, and the others one for each index."""
+        tracks = [self.learner.tracks[index] for index in indices]
+        if len(tracks) == 1:
+            return [self.decide(tracks[0], plans, states[0], wanted[0], self.deadline(), place=indices[0])]
+        requests = [
+            self._request(track, state, action, track.situation.decide())
+            for track, state, action in zip(tracks, states, wanted, strict=True)
+        ]
+        answers = self._ask(
+            tracks, plans, indices, requests, self.settings.deadline or math.inf, threads, False
         )
-        safety = SafetyPlan(numbers, backups) if code == CERTIFIED else None
-        action = numbers[: self.problem.n_actions]
-        code = UNCERTIFIED if watch.withdrawn or blind else code  # every status rests on the declaration
-        track.promised = None if code == UNCERTIFIED else np.concatenate((state, action))
-        sent = action.astype(self.guard.dtype)
-        return Decision(state, sent, _STATUSES[code], intervened, watch.mismatch, safety, performance)
+        return [
+            self._decision(track, state, answer, self._guard_of(track)[1], False, None)
+            for track, state, answer in zip(tracks, states, answers, strict=True)
+        ]
+
+    def passing(
+        self, indices: Sequence[int], plans: np.ndarray, states: list[Array], threads: int
+    ) -> NDArray[np.bool_]:
+        """(indices, choices): those that `decide_all` would send unchanged. It takes each one's step on a copy."""
+        choices, tracks, requests = self.problem.declared.choices.copy(), [], []
+        for index, state in zip(indices, states, strict=True):
+            track = self.learner.tracks[index]
+            tracks += [track] * len(choices)
+            requests += [self._request(track, state, choice, track.situation.moment) for choice in choices]
+        copies = copy_of(plans, np.repeat(indices, len(choices)))
+        answers = self._ask(tracks, copies, range(len(copies)), requests, math.inf, threads, True)
+        sent = np.array([numbers[: choices.shape[1]] for *_, numbers in answers]).reshape(-1, *choices.shape)
+        passing, sent_first = (sent == choices).all(axis=2), (sent[:, :1] == choices).all(axis=2)
+        return np.where(passing.any(axis=1, keepdims=True), passing, sent_first)  # a best effort may vary
 
     def follow(
         self,
@@ -171,10 +202,13 @@ class Core:
 
     def end_episodes(self) -> None:
         for track in self.learner.tracks:
-            self.stop_following(track)
-            self.learner.end_episode(track)
-            track.promised = None
-            track.situation.restart()
+            self.end_episode(track)
+
+    def end_episode(self, track: Track) -> None:
+        self.stop_following(track)
+        self.learner.end_episode(track)
+        track.promised = None
+        track.situation.restart()
 
     def set_context(self, values: Mapping[str, Any]) -> None:
         for track in self.learner.tracks:
@@ -188,6 +222,51 @@ class Core:
         if key not in info:
             raise ValueError(f"the problem learns from info[{key!r}], but info has only {list(info)}")
         return as_vector(info[key], len(following), f"info[{key!r}]")
+
+    def _guard_of(self, track: Track) -> tuple[Guard, tuple[Backup, ...]]:
+        """The declared plants' gains may not hold the one that fits a withdrawn promise."""
+        if track.measured is not None and track.watch.withdrawn:
+            return self.retuned_guard(track.measured.box[[OUTER_LOW, OUTER_HIGH]].tobytes())
+        return self.guard, self.problem.backups
+
+    def _request(self, track: Track, state: Array, wanted: Array | None, moment: Moment) -> Request:
+        return Request(self.learner.trusted(track, state), state, wanted, self.learner.doubt(track), moment)
+
+    def _ask(
+        self,
+        tracks: list[Track],
+        plans: np.ndarray,
+        places: Sequence[int],
+        requests: list[Request],
+        *options: Any,
+    ) -> list[Answer]:
+        """`Guard.decide_all`, for each guard that is in use."""
+        rows, answers = defaultdict[Guard, list[int]](list), dict[int, Answer]()
+        for row, track in enumerate(tracks):
+            rows[self._guard_of(track)[0]].append(row)
+        for guard, own in rows.items():
+            found = guard.decide_all(
+                plans, [places[row] for row in own], [requests[row] for row in own], *options
+            )
+            answers.update(zip(own, found, strict=True))
+        return [answers[row] for row in range(len(tracks))]
+
+    def _decision(
+        self,
+        track: Track,
+        state: Array,
+        answer: Answer,
+        backups: tuple[Backup, ...],
+        blind: bool,
+        performance: PerformancePlan | None,
+    ) -> Decision:
+        (code, intervened, numbers), watch = answer, track.watch
+        safety = SafetyPlan(numbers, backups) if code == CERTIFIED else None
+        action = numbers[: self.problem.n_actions]
+        code = UNCERTIFIED if watch.withdrawn or blind else code  # every status rests on the declaration
+        track.promised = None if code == UNCERTIFIED else np.concatenate((state, action))
+        sent = action.astype(self.guard.dtype)
+        return Decision(state, sent, _STATUSES[code], intervened, watch.mismatch, safety, performance)
 
     def _is_blind(self, situation: Situation) -> bool:
         """Whether safety depends on a context that is still an earlier episode's."""
@@ -236,7 +315,7 @@ class Core:
         """Whether some action gets a new plan. If so, a policy that has moved is only leaning on a wall."""
         action, deadline = step.action.astype(float), self.deadline()
         return (
-            self.guard.decide(Plans.new(), box, step.state, action, None, deadline, None, moment)[0]
+            self.guard.decide(Plans.new(), Request(box, step.state, action, None, moment), None, deadline)[0]
             == CERTIFIED
         )
 
@@ -247,7 +326,3 @@ class Core:
             which = f"Environment {tracks.index(track)}: " * (len(tracks) > 1)
             self._causes[track] = f"{which}{finding}: {blockage.explain()}."
         return self._causes[track]
-
-
-def action_dtype(env: gym.Env | None) -> DTypeLike:
-    return np.float32 if env is None or env.action_space.dtype is None else env.action_space.dtype

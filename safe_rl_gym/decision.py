@@ -21,7 +21,8 @@ class Status(StrEnum):
 class SafetyPlan:
     """A certified way back in T ticks: the action, then u = clip(backup.gain @ x + offset) with each offset in turn.
 
-    The last offset holds for ever. It reads the guard's numbers only when asked, as most plans are never looked at.
+    With discrete actions, all offsets but the last are the choices themselves. The last offset holds for ever.
+    It reads the guard's numbers only when asked, as most plans are never looked at.
     """
 
     __slots__ = ("_backups", "_numbers")
@@ -87,7 +88,7 @@ class Decision(NamedTuple):
     """One action and the grounds for it."""
 
     state: Array  # (n,) as observed
-    action: Array  # (m,) as sent
+    action: Array  # (m,) as sent, or the vector that a discrete action stands for
     status: Status
     intervened: bool  # the action is not the one that was proposed
     model_mismatch: bool  # recent transitions did not fit the model

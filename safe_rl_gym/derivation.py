@@ -32,18 +32,20 @@ from safe_rl_gym.backups.stopping import (
 )
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.explanations.refusal import explain_refusal
-from safe_rl_gym.guard import UNCERTIFIED, Guard, Plans
+from safe_rl_gym.guard import Guard, Request
+from safe_rl_gym.guarded_step import UNCERTIFIED, Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import DEFAULT_MODEL_ERROR, Bounds
 from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.plant import Plant
-from safe_rl_gym.plant.roaming import find_drifting
+from safe_rl_gym.plant.roaming import find_drifting, find_outermost
 from safe_rl_gym.plant.steady_motion import in_retreat, in_steady_motion
 from safe_rl_gym.settings import Settings
 
 _FINER_ERRORS = (DEFAULT_MODEL_ERROR / 100, DEFAULT_MODEL_ERROR / 10)  # the largest that serves is taken
 _WEIGHTS_TRIED = 8
+_GENTLE_WEIGHTS = (0.02, 0.1)  # on the states that tell equilibria apart, and on the rest
 _RESTS_TRIED, _FENCED_RESTS = 6, 40
 _AT_GOAL = 0.02  # in scales
 _ENOUGH = 0.8  # the share of those from which a regulator must be certified, for no other to be tried
@@ -68,7 +70,8 @@ class Safeguards:
         box = self.bounds.plant.declared_box.copy() if box is None else box
         return np.array(
             [
-                guard.decide(Plans.new(), box, np.array(state), None, moment=moment)[0] != UNCERTIFIED
+                guard.decide(Plans.new(), Request(box, np.array(state), None, moment=moment))[0]
+                != UNCERTIFIED
                 for state in states
             ]
         )
@@ -104,13 +107,13 @@ def safeguard(declared: Declaration, goal: Array, rng: np.random.Generator) -> S
         return _check_fences(found)
     # Among obstacles that it could drift into, a plant that can stop should.
     in_the_way = declared.fence_reads[:, np.flatnonzero(drifting)].any()
-    if drifting.any() and not (plants and in_the_way):
+    if drifting.any():
         miss = (
             np.nan_to_num((plants[0].anchor[: len(goal)] - goal) / plants[0].scale[: len(goal)])
             if plants
             else 1
         )
-        moves_first = np.abs(miss).max() > _AT_GOAL and np.isnan(goal[drifting]).all()
+        moves_first = np.abs(miss).max() > _AT_GOAL and np.isnan(goal[drifting]).all() and not in_the_way
         moving = in_steady_motion(declared, goal, drifting, rng)
         candidates = itertools.chain(moving, plants) if moves_first else itertools.chain(plants, moving)
     else:
@@ -128,9 +131,8 @@ def _for_follower(resting: Plant, drifting: NDArray[np.bool_], rng: np.random.Ge
     found = None
     with suppress(ProblemError):
         found = derive(resting, rng)
-    if (not found or found.backups[0].kind is Kind.REGULATOR) and (
-        plant := in_retreat(resting, drifting, rng)
-    ):
+    stands = found and found.backups[0].kind is not Kind.REGULATOR
+    if not stands and (plant := in_retreat(resting, find_outermost(resting.declared, drifting), rng)):
         with suppress(ProblemError):
             found = derive(plant, rng)
             first = with_whole_action(Linearised(found.bounds, found.backups[0].anchor), found.backups[0])
@@ -180,6 +182,12 @@ def _choose_backups(places: list[Linearised], rng: np.random.Generator) -> Safeg
     may_probe = count < _ENOUGH * len(rests) and not plant.roaming.any()
     if may_probe and (other := _best_regulators(places, rests, True))[1] > count + 1:
         probed, (backups, count) = True, other
+    # It cannot stop short of an obstacle, so it must reach a free lane, however far aside that is.
+    if (
+        backups
+        and (plant.roaming & plant.declared.fence_reads[:, : plant.n].any(axis=0) & ~plant.world).any()
+    ):
+        backups += regulators(places, np.where(plant.settable, *_GENTLE_WEIGHTS), 1)
     if plant.declared.world.timed:  # a limit that tightens later is met at the last moment
         backups = [with_whole_action(Linearised(bounds, backup.anchor), backup) for backup in backups]
     if not backups and plant.declared.backup_gain is not None and plant.declared.backup is None:

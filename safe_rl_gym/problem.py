@@ -11,7 +11,8 @@ from safe_rl_gym.derivation import safeguard
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.explanations.report import describe
 from safe_rl_gym.goals import Aim, Goal, offsets
-from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector, freeze
+from safe_rl_gym.numerics.arrays import Array, freeze
+from safe_rl_gym.observations import read_state
 from safe_rl_gym.plant.arguments import Limits
 from safe_rl_gym.plant.declaration import Declaration, Options, Parameters
 from safe_rl_gym.plant.declaring import declare
@@ -71,7 +72,7 @@ class Problem:
         parameters: Parameters | None = None,
         *,
         state_limits: Limits,
-        action_limits: Limits,
+        action_limits: Limits | None = None,
         goal: Goal | None = None,
         **options: Unpack[Options],
     ) -> "Problem":
@@ -83,7 +84,7 @@ class Problem:
             dt: Seconds per step; the action is held for that long.
             parameters: Each name's (low, high) range, or its value if that is known.
             state_limits: (low, high), each of shape (n,). A limit may be infinite.
-            action_limits: (low, high), each of shape (m,).
+            action_limits: (low, high), each of shape (m,). They may be left out if `discrete_actions` is given.
             goal: n entries, with None where a state has no goal; or {index: value}; or a function that
                 gives either, `goal(time)` or `goal(time, context)`. A filter needs none.
             options: Constraints, signals, context, noise, model error, costs and overrides; see `Options`.
@@ -98,35 +99,20 @@ class Problem:
         parameters: Parameters | None = None,
         *,
         state_limits: Limits,
-        action_limits: Limits,
+        action_limits: Limits | None = None,
         goal: Goal | None = None,
         **options: Unpack[Options],
     ) -> "Problem":
         """Like `from_ode`, but `step(x, u, p)` returns the next state, and `dt` is only reported."""
         return cls(declare(step, False, dt, parameters, state_limits, action_limits, options), goal)
 
-    def to_state(self, observation: ArrayLike, name: str = "the observation") -> Array:
+    def to_state(self, observation: Any, name: str = "the observation") -> Array:
         """The state, shape (n,), that one observation stands for. Raises ValueError if it is malformed."""
-        state = self._read(observation, name)
+        state = read_state(self.declared, observation, name)
         for i in self._limited_angles:  # the turn that is nearest to its limits
             middle = (self.declared.operating_low[i] + self.declared.operating_high[i]) / 2
             state[i] -= 2 * np.pi * np.round((state[i] - middle) / (2 * np.pi))
         return state
-
-    def _read(self, observation: ArrayLike, name: str) -> Array:
-        convert = self.declared.state_from_observation
-        if convert is None:
-            return as_vector(observation, self.n_states, name)
-        numbers = as_numbers(observation, name)
-        if not np.isfinite(numbers).all():
-            raise ValueError(f"{name} must be finite, got {numbers}")
-        try:
-            state = convert(numbers)
-        except (IndexError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"state_from_observation failed on {name}, of shape {numbers.shape}: {error}"
-            ) from error
-        return as_vector(state, self.n_states, "the result of state_from_observation")
 
     def violates(
         self,

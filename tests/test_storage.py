@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from safe_rl_gym import CautiousMPC, FileFormatError, ModelMismatchWarning, SafeMPC, SafetyFilter, StandStill
-from safe_rl_gym.guard import Plans
+from safe_rl_gym.guarded_step import Plans
 from safe_rl_gym.storage.plans import LARGEST_VALUES, USED_SHAPES, fields_of
 from tests.plants import (
     assert_continue_alike,

@@ -1,5 +1,6 @@
 """The interface that every model-based agent shares: batches, episodes, learning and files."""
 
+import copy
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -11,13 +12,15 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from safe_rl_gym.actions import actions_of
 from safe_rl_gym.agents.batch import Batch
 from safe_rl_gym.compatibility import Witness, resolve_problem
-from safe_rl_gym.core import Core, Memory, action_dtype
+from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.decision import Decision
 from safe_rl_gym.goals import Aim, Goal
 from safe_rl_gym.learning.learner import Track
-from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.observations import as_batch
 from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import Settings, make_settings
 from safe_rl_gym.situation import logged_moments
@@ -48,7 +51,8 @@ class Agent(ABC):
     ) -> None:
         checked = make_settings(preset, settings)
         seed = _checked_seed(seed)
-        self._start(env, Core(resolve_problem(env, problem), checked, action_dtype(env)), seed)
+        problem = resolve_problem(env, problem)
+        self._start(env, Core(problem, checked, actions_of(problem.declared, _action_space(env)).dtype), seed)
 
     def _start(self, env: gym.Env | None, core: Core, seed: int | None) -> None:
         self.env = env
@@ -57,6 +61,8 @@ class Agent(ABC):
         self.aim = core.problem.aim
         self.last_decisions: tuple[Decision, ...] = ()
         self._batch = Batch(core)
+        self._actions = actions_of(core.problem.declared, _action_space(env))
+        self._observation_space = None if env is None else env.observation_space
         self._env_seed = seed
         self._rng = np.random.default_rng(seed)
 
@@ -107,7 +113,7 @@ class Agent(ABC):
         """Change these context values from the next step on, in every environment. A bad one changes nothing."""
         self.core.set_context(values)
 
-    def reset(self, observation: ArrayLike | None = None, info: Mapping[str, Any] | None = None) -> None:
+    def reset(self, observation: Any | None = None, info: Mapping[str, Any] | None = None) -> None:
         """Start a new episode, at time 0. What `env.reset` returned is for `context_from`, if that reads `info`.
 
         A jump in the state has the same effect on safety. Without one, only this sets the clock back.
@@ -122,21 +128,21 @@ class Agent(ABC):
 
     def predict(
         self,
-        observation: ArrayLike,
+        observation: Any,
         state: Sequence[Memory] | None = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = True,
     ) -> tuple[np.ndarray, tuple[Memory, ...] | None]:
-        """The action, (m,), for one observation, or (environments, m) for a batch; and the plans.
+        """The action for one observation, or a row for each of a batch; and the plans. A discrete one is its index.
 
         Given `state` or `episode_start`, as Stable-Baselines3 gives them, the plans travel in the returned
         state and the agent's own are left alone. `deterministic` has no effect: there is no randomness.
         """
-        states, batched = self._states(observation, "the observation")
+        rows, states = self._states(observation, "the observation")
         own = state is None and episode_start is None
         batch, track = self._batch, self.core.learner.track
         memories = batch.own(len(states)) if own else batch.carried(state, episode_start, states)
-        batch.situate(observation if batched else [observation], states, memories, own)
+        batch.situate(rows or [observation], states, memories, own)
         decisions = tuple(
             [self._decide(track(index), now, memories[index]) for index, now in enumerate(states)]
         )
@@ -148,16 +154,14 @@ class Agent(ABC):
         self.last_decisions, batch.unobserved = decisions, dict(enumerate(decisions))
         if own:
             self._batch.memories = memories
-        action = (
-            np.array([decision.action for decision in decisions]) if batched else decisions[0].action.copy()
-        )
-        return action, None if own else tuple(memories)
+        actions = [self._actions.action(decision.action) for decision in decisions]
+        return np.array(actions) if rows else actions[0], None if own else tuple(memories)
 
     def observe(
         self,
-        observation: ArrayLike,
+        observation: Any,
         action: ArrayLike,
-        next_observation: ArrayLike,
+        next_observation: Any,
         info: Mapping[str, Any] | None = None,
         terminated: bool = False,
     ) -> None:
@@ -168,9 +172,7 @@ class Agent(ABC):
         """
         problem = self.problem
         action = action if info is None else info.get("applied_action", action)
-        z = np.concatenate(
-            [problem.to_state(observation), as_vector(action, problem.n_actions, "the action")]
-        )
+        z = np.concatenate([problem.to_state(observation), self._actions.vector(action)])
         following = problem.to_state(next_observation, "the next observation")
         target = following if info is None else self.core.target(following, info)
         if info is None and problem.declared.simulate_measurement:
@@ -188,9 +190,9 @@ class Agent(ABC):
 
     def fit(
         self,
-        observations: ArrayLike,
+        observations: Any,
         actions: ArrayLike,
-        next_observations: ArrayLike,
+        next_observations: Any,
         *,
         times: ArrayLike | None = None,
         contexts: Sequence[Mapping[str, ArrayLike]] | None = None,
@@ -199,22 +201,18 @@ class Agent(ABC):
 
         Equations that read the time need each step's `times`. `contexts` has each one's values, if they differed.
         """
-        states, _ = self._states(observations, "observations")
-        following, _ = self._states(next_observations, "next_observations")
-        applied, m = as_numbers(actions, "actions"), self.problem.n_actions
-        if len(following) != len(states) or applied.shape not in [(len(states), m), (len(states) * m,)]:
+        _, states = self._states(observations, "observations")
+        _, following = self._states(next_observations, "next_observations")
+        applied = self._actions.vectors(actions, len(states))
+        if len(following) != len(states) or applied is None:
             raise ValueError(
                 f"fit needs one row per step: got {len(states)} observations, {len(following)} next observations "
-                f"and actions of shape {applied.shape}, not ({len(states)}, {m})"
+                f"and actions of shape {np.shape(actions)}, not {(len(states), *self._actions.shape)}"
             )
-        if not np.isfinite(applied).all():
-            raise ValueError("actions must be finite")
         track = self.core.learner.tracks[0]
         moments = logged_moments(self.problem.declared, track.situation.context, len(states), times, contexts)
         self.core.end_episodes()
-        for z, target, moment in zip(
-            np.hstack([states, applied.reshape(-1, m)]), following, moments, strict=True
-        ):
+        for z, target, moment in zip(np.hstack([states, applied]), following, moments, strict=True):
             track.situation.decided = moment
             self.core.learner.observe(track, z, target, target, logged=True)
         self.core.end_episodes()
@@ -234,7 +232,7 @@ class Agent(ABC):
                 self._env_seed = None
                 self.reset(observation, info)
             action, _ = self.predict(observation)
-            before = np.array(observation)  # an environment may reuse its array
+            before = copy.deepcopy(observation)  # an environment may reuse its array
             observation, _, terminated, truncated, info = self.env.step(action)
             witness.check(observation, info.get("applied_action", action))
             self.observe(before, action, observation, info, terminated=terminated)
@@ -268,7 +266,7 @@ class Agent(ABC):
     ) -> Self:
         """Resume a saved agent, or take over a saved filter's model. `settings` override the saved ones."""
         saved, agent = agent_file.Saved.read(path), cls.__new__(cls)
-        core, memories = saved.restore(resolve_problem(env, problem), env, settings)
+        core, memories = saved.restore(resolve_problem(env, problem), _action_space(env), settings)
         agent._start(env, core, seed=0)
         if "goal" in saved.header:
             with agent_file.reading(saved.path):
@@ -280,13 +278,16 @@ class Agent(ABC):
             agent._batch.memories = memories
         return agent
 
-    def _states(self, observations: ArrayLike, name: str) -> tuple[list[Array], bool]:
-        numbers = as_numbers(observations, name)
-        if numbers.ndim != 2 or not len(numbers):
-            return [self.problem.to_state(numbers, name)], False
-        return [
-            self.problem.to_state(row, f"row {index} of {name}") for index, row in enumerate(numbers)
-        ], True
+    def _states(self, observations: Any, name: str) -> tuple[list[Any] | None, list[Array]]:
+        """The observations, if they are a batch, and their states."""
+        rows = as_batch(self.problem.declared, self._observation_space, observations, name)
+        if rows is None:
+            return None, [self.problem.to_state(observations, name)]
+        return rows, [self.problem.to_state(row, f"row {index} of {name}") for index, row in enumerate(rows)]
+
+
+def _action_space(env: gym.Env | None) -> gym.Space | None:
+    return None if env is None else env.action_space
 
 
 def _checked_seed(seed: Any) -> int | None:

@@ -27,5 +27,8 @@ class CautiousMPC(PlanningAgent):
                 np.clip(proposal.action, *core.guard.limits).astype(core.guard.dtype),
                 proposal.plan,
             )
+            if len(choices := self.problem.declared.choices):
+                half = self.problem.plant.scale[len(state) :]
+                action = choices[np.linalg.norm((choices - action) / half, axis=1).argmin()].copy()
         track.promised = None
         return Decision(state, action, Status.UNCERTIFIED, False, track.watch.mismatch, None, plan)

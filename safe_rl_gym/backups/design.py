@@ -91,6 +91,8 @@ class Linearised:
         misread = np.abs(gain) @ (self.bounds.reading / plant.scale[:n])
         pushed = misread + self.bounds.disturbance / plant.scale[n:]
         each_tick = np.abs(responses @ self.b) @ pushed + np.abs(responses) @ self.error
+        owing = np.diff(responses @ self.b, axis=0, prepend=0)
+        each_tick += np.abs(owing) @ (plant.modulation.ripple / plant.scale[n:])
         summed = np.cumsum(each_tick + np.abs(responses @ self.pushes[0]).sum(axis=2), axis=0)
         return summed + np.abs(self.rows) @ np.r_[self.bounds.reading / plant.scale[:n], misread]
 

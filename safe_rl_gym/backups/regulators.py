@@ -20,6 +20,7 @@ _OTHER_WEIGHTS = (0.01, 1, 10, 100)
 _TYPICAL_WEIGHTS = (8, 1)
 _TICKS_TO_SETTLE = 30  # a plant that needs twice as many steps or more holds each planned action for several
 _FINER_FOR_TIMETABLES = 3  # a limit that tightens is kept from the start of its tick, and so too early
+_MOST_RIPPLE = 0.02  # in scales
 _MOST_TURN = 0.4  # radians, or e-foldings of growth, within a tick
 _MOST_ANCHORS = 48
 _MOST_SATURATED = 6  # horizons
@@ -36,6 +37,9 @@ def choose_stride(plant: Plant, gain: Array | None) -> int:
     gain = lqr_gain(a, b, np.where(plant.settable, *_TYPICAL_WEIGHTS)) if gain is None else gain
     sizes = np.abs(np.linalg.eigvals(a if gain is None else a + b @ gain))
     stride = settling_ticks(sizes[sizes < 1 - 1e-9].max(initial=0), 0) / _TICKS_TO_SETTLE
+    if plant.modulation.ripple.any():  # each choice is held for a whole tick
+        steps = np.abs(b) @ (plant.modulation.ripple / plant.scale[plant.n :])
+        stride = min(stride, _MOST_RIPPLE / steps.max(initial=1e-300))
     timetable = plant.declared.fence_reads[:, -1] & ~plant.scene(1).swept
     return steerable_stride(plant, stride / (_FINER_FOR_TIMETABLES if timetable.any() else 1))
 

@@ -62,7 +62,7 @@ def stops(home: Linearised) -> Iterator[Stop]:
             )  # noise on a speed that it reads would keep the plant moving
             if quiet.any() and (quiet != gain).any():
                 yield Stop(Kind.BRAKE, quiet, idle)
-    for action in np.unique([idle, *_inner_limits(plant)], axis=0):
+    for action in _constant_actions(plant, idle):
         yield Stop(Kind.CONSTANT, np.zeros((plant.m, n)), action)
 
 
@@ -80,7 +80,9 @@ def find_parked(plant: Plant, stop: Stop) -> Iterator[Standstill]:
     The proof that a state stands still is CasADi's, or interval arithmetic's: its change is exactly zero.
     """
     declared, n = plant.declared, plant.n
-    if stop.action.astype(np.float32).tolist() != stop.action.tolist():
+    if len(declared.choices) and stop.kind is not Kind.CONSTANT:  # a modulator never comes to rest
+        return
+    if not len(declared.choices) and stop.action.astype(np.float32).tolist() != stop.action.tolist():
         return
     erring = np.zeros(n, bool) if declared.model_error is None else declared.model_error > 0
     may_creep = (find_drifting(declared) | (plant.periods > 0)) & ~plant.roaming
@@ -169,6 +171,13 @@ def longest_stride(plant: Plant, braked: NDArray[np.bool_]) -> int:
 def gentler(stop: Stop) -> Stop:
     """A brake that asks for half of each action at most, where a fence may forbid the whole."""
     return stop._replace(gain=stop.gain / np.maximum(2 * np.abs(stop.gain).sum(axis=1, keepdims=True), 1))
+
+
+def _constant_actions(plant: Plant, idle: Array) -> Array:
+    choices, ends = plant.declared.choices, np.array([idle, *_inner_limits(plant)])
+    if len(choices):
+        ends = choices[np.abs((ends[:, None] - choices) / plant.scale[plant.n :]).sum(axis=2).argmin(axis=1)]
+    return np.unique(ends, axis=0)
 
 
 def _inner_limits(plant: Plant) -> Array:

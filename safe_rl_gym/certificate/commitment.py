@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.certificate.modulator import modulate
 from safe_rl_gym.certificate.plan import Options, Plan, as_sent, copy_plan
 from safe_rl_gym.certificate.prediction import Prediction, predict
 from safe_rl_gym.certificate.rollout import Certificate, certify
@@ -24,6 +25,7 @@ class Commitment(Record):
     turns: Annotated[Array, MAX_STATES]  # by which its angles are beyond their readings
     plan: Plan
     action: Annotated[Array, MAX_ACTIONS]  # the last one sent
+    owed: Annotated[Array, MAX_ACTIONS]  # by the modulator
     low: Annotated[Array, MAX_STATES]  # where that can take the state
     high: Annotated[Array, MAX_STATES]
     tube_low: Annotated[Array, MAX_SAFETY_HORIZON, MAX_STATES]  # the certificate's, for those who watch
@@ -48,7 +50,7 @@ def commit(
         commitment.turns[i] = 0.0
     copy_plan(model.m, plan, commitment.plan)
     for j in range(model.m):
-        commitment.action[j] = plan.inputs[0, j]
+        commitment.action[j], commitment.owed[j] = plan.inputs[0, j], 0.0
     for t in range(plan.steps):
         for i in range(model.n):
             commitment.tube_low[t, i], commitment.tube_high[t, i] = (
@@ -82,8 +84,13 @@ def arrive(
     commitment.age += 1
     if commitment.holds and commitment.age % model.tick.stride == 0:
         plan = commitment.plan
-        offset = plan.inputs[min(commitment.age // model.tick.stride, plan.steps)]
-        act(model, law, options, offset, unwrapped, flow, commitment.action)
+        t = min(commitment.age // model.tick.stride, plan.steps)
+        act(model, law, options, plan.inputs[t], unwrapped, flow, commitment.action)
+        if model.choices and (t < plan.steps or law.parking):
+            for j in range(model.m):
+                commitment.action[j] = plan.inputs[t, j]
+        elif model.choices:
+            modulate(model, commitment.action, commitment.owed)
 
 
 @native

@@ -40,8 +40,8 @@ def frame_inputs(model: Model, tick: Tick) -> None:
         centre, radius = at(tick.flow.centre, j), at(tick.flow.radius, j)
         low, high = centre - radius, centre + radius
         if j < model.n + model.m:
-            low = larger(low, model.low[j] - model.disturbance[j - model.n])
-            high = smaller(high, model.high[j] + model.disturbance[j - model.n])
+            low = larger(low, model.sent[0, j - model.n] - model.disturbance[j - model.n])
+            high = smaller(high, model.sent[1, j - model.n] + model.disturbance[j - model.n])
         frame(model.scene, j, False, low, high)
 
 

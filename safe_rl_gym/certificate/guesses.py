@@ -73,7 +73,7 @@ def capacity(model: Model, law: Law) -> int:
         if model.low[limit] > -math.inf or model.high[limit] < math.inf or model.scene.fences:
             share = max(share, law.margins[limit, 0] / model.scale[limit])
     ticks = 1 + int(law.horizon * min(_KEPT_PER_SHARE * share, _MOST_KEPT))
-    return min((model.n + model.m + model.scene.signals) * ticks, MAX_GENERATORS)
+    return min((model.n + model.m * (1 + (model.choices > 0)) + model.scene.signals) * ticks, MAX_GENERATORS)
 
 
 @native

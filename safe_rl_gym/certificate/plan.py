@@ -11,7 +11,10 @@ from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
 
 class Plan(Record):
-    """inputs[0] is the first action. At a later tick t, a backup's law acts with the offset inputs[min(t, steps)]."""
+    """inputs[0] is the first action. At a later tick t, a backup's law acts with the offset inputs[min(t, steps)].
+
+    With discrete actions, the certificate takes all inputs before the last for the choices themselves.
+    """
 
     backup: int
     steps: int

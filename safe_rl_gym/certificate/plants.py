@@ -7,6 +7,8 @@ between those probed is worse. That assumption is the one search that the certif
 
 from typing import Annotated
 
+import numpy as np
+
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
@@ -32,6 +34,15 @@ class Plants(Record):
     radius: Annotated[Array, MAX_PARAMETERS]
     values: Annotated[Array, 2**MAX_SPLITS]
     centres: Annotated[Array, 2**MAX_SPLITS // LANES, MAX_PARAMETERS, LANES]
+
+
+def with_slabs(box: Array) -> Array:
+    """A box with all the rows of one that is learned."""
+    if len(box) > SLAB_RADIUS:
+        return box
+    slabs = np.zeros((2 + box.shape[1], box.shape[1]))
+    slabs[1] = NO_SLAB
+    return np.concatenate([box[:3], box[:2], slabs])
 
 
 @native

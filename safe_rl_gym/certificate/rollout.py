@@ -12,6 +12,7 @@ from typing import Annotated
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate import guesses
 from safe_rl_gym.certificate.fences import breach_of_fences, enclose_fences
+from safe_rl_gym.certificate.modulator import is_choice
 from safe_rl_gym.certificate.plan import Options, Plan, as_sent
 from safe_rl_gym.certificate.plants import Plants
 from safe_rl_gym.certificate.probes import probe_plant
@@ -22,6 +23,7 @@ from safe_rl_gym.certificate.tail_box import Tail
 from safe_rl_gym.certificate.tick import (
     Tick,
     breach,
+    count_lasting,
     enclose_law,
     enclose_plant,
     follow_guide,
@@ -63,6 +65,9 @@ def certify(
     certificate.ended, certificate.broken, certificate.excess = 0, NO_LIMIT, math.inf
     if not excess_of_reading(model, state, -1.0) <= 0:  # the equations may not hold there
         return False
+    for t in range(plan.steps + (law.parking != 0) if model.choices else 0):
+        if not is_choice(model, plan.inputs[t]):
+            return False
     for j in range(model.m):
         if plan.inputs[0, j] != as_sent(options, j, plan.inputs[0, j]):
             return False
@@ -80,7 +85,7 @@ def _roll_out(
 ) -> bool:
     n, m, plants, tube, tick = model.n, model.m, certificate.plants, certificate.tube, certificate.tick
     flow, next_try, curved = tick.flow, certificate.first_try, False
-    begin(tube, n, guesses.capacity(model, law) if options.zonotopes else 0, plants.covered)
+    begin(tube, n, guesses.capacity(model, law) if options.zonotopes else 0, count_lasting(model, plants))
     tube.boxed = model.roams
     for j in range(n):
         tube.centre[j], tube.box[j] = spread(state[j]), spread(model.roaming[j] * model.reading[j])
@@ -102,8 +107,9 @@ def _roll_out(
         for i in range(n):
             flow.centre[i], flow.radius[i] = at(tube.centre, i), at(tube.radius, i)
         allow_for_drives(model.scene, flow, t * model.tick.stride, model.tick.stride)
-        if t == 0:
-            hold(model, tick, plan.inputs[0])
+        tick.owes = t > plan.steps and not law.parking
+        if t == 0 or (model.choices and t < plan.steps):
+            hold(model, tick, plan.inputs[t])
         else:
             enclose_law(model, law, plan.inputs[min(t, plan.steps)], tick)
         for j in range(m + model.mixes):

@@ -10,9 +10,10 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import Lanes, at, root, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
-from safe_rl_gym.plant.sizes import MAX_PARAMETERS, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_PARAMETERS, MAX_STATES
 
 MAX_GENERATORS, BLOCK = 512, 4
+MAX_LASTING = MAX_PARAMETERS + MAX_ACTIONS
 _WIDTH = MAX_STATES + 1  # an odd width spares the cache
 _TINY = 1e-150  # any positive size gives a valid sum; this one keeps 0 / 0 out
 
@@ -21,6 +22,7 @@ class Tube(Record):
     """{centre + generators' a + shape^(1/2) b + lasting' c + box * d}, for |a_i|, |b|, |c_i| and |d_i| up to 1.
 
     c stands for the covered coefficients. They are constant, so each keeps one generator for the whole rollout.
+    After them, c stands for what a modulator owes, which the next tick pays back.
     """
 
     n: int
@@ -35,7 +37,7 @@ class Tube(Record):
     radius: Annotated[Array, MAX_STATES, LANES]  # how far the set reaches along each state
     box: Annotated[Array, MAX_STATES, LANES]
     generators: Annotated[Array, MAX_GENERATORS, _WIDTH, LANES]
-    lasting: Annotated[Array, MAX_PARAMETERS, _WIDTH, LANES]
+    lasting: Annotated[Array, MAX_LASTING, _WIDTH, LANES]
     shape: Annotated[Array, MAX_STATES, _WIDTH, LANES]
     parts: Annotated[Array, MAX_STATES, _WIDTH, LANES]
     sizes: Annotated[Array, 1, LANES]

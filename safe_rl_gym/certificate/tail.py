@@ -6,6 +6,9 @@ As long as the state has stayed in the box, whichever state x it had, N ticks la
 So if R_0 to R_N, and R_N + A^N (box - x_0), lie within the box and the limits, then by induction every later
 state does. Along a row r, R_N reaches as far as the present set does along r A^N, plus each tick's bounded terms
 along r A^t for t < N. Nothing is lost in that sum. The drives and the fences are bounded over all later time.
+
+What a modulator owes after one tick it adds in the next, so each such term counts along r (A^t - A^(t-1)) B. What it
+owed N ticks ago is not known for an arbitrary x, and is added to the induction's step.
 """
 
 import math
@@ -71,12 +74,14 @@ def stays_safe(
             if closed:
                 for i in range(model.n):
                     radius += abs(at(tail.powers, row, i)) * at(tail.distance, i)
+                for j in range(model.m if tick.modulated else 0):
+                    radius += abs(at(tail.owing, row, j))
                 closed = none_positive(_excess(centre, radius, low, high))
         if inside and closed:
             return SHOWN
         if not inside and ticks >= law.horizon:
             return LEAVES_BOX
-        _step(model, plants, tick, tail, count)
+        _step(model, plants, tick, tail, count, ticks == 0)
     return UNDECIDED
 
 
@@ -185,7 +190,7 @@ def _breaks_limit(model: Model, tail: Tail, row: int, centre: Lanes, radius: Lan
 
 
 @native
-def _step(model: Model, plants: Plants, tick: Tick, tail: Tail, count: int) -> None:
+def _step(model: Model, plants: Plants, tick: Tick, tail: Tail, count: int, first: bool) -> None:
     n, result = model.n, tick.flow.following
     for row in range(count):
         summed = at(tail.summed, row)
@@ -193,7 +198,11 @@ def _step(model: Model, plants: Plants, tick: Tick, tail: Tail, count: int) -> N
             product = spread(0)
             for i in range(n):
                 product += at(tail.powers, row, i) * at(result.slopes, i, n + j)
-            summed += abs(product) * at(tick.inputs, j)
+            summed += abs(product) * at(tick.unshaped, j)
+            if tick.modulated:
+                owing = product * model.ripple[j]
+                summed += abs(owing if first else owing - at(tail.owing, row, j))
+                tail.owing[row, j] = owing
         summed += sum_along(n, tick.residual, tick.residuals, tail.powers, row)
         for j in range(n):
             summed += abs(at(tail.powers, row, j)) * at(result.remainder, j)
@@ -206,6 +215,10 @@ def _step(model: Model, plants: Plants, tick: Tick, tail: Tail, count: int) -> N
         tail.summed[row] = summed
     follow_centre(n, tick, tail)
     carry_coefficients(model, plants, tick, tail.lasting, tail.spare)
+    for j in range(model.m if tick.modulated and first else 0):
+        for i in range(n):
+            repaid = at(result.slopes, i, n + j) * model.ripple[j]
+            tail.lasting[plants.covered + j, i] = at(tail.lasting, plants.covered + j, i) + repaid
 
 
 @native

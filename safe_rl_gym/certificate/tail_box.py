@@ -8,7 +8,7 @@ from safe_rl_gym.certificate.parking import set_aside, stays_parked
 from safe_rl_gym.certificate.plants import Plants
 from safe_rl_gym.certificate.probes import probe_plant
 from safe_rl_gym.certificate.roaming import anywhere, confine_boxes, free_boxes
-from safe_rl_gym.certificate.sets import BLOCK, Tube
+from safe_rl_gym.certificate.sets import BLOCK, MAX_LASTING, Tube
 from safe_rl_gym.certificate.tick import (
     MAX_SWINGS,
     Tick,
@@ -30,7 +30,7 @@ from safe_rl_gym.plant.scene import (
     frame,
     set_span,
 )
-from safe_rl_gym.plant.sizes import MAX_FENCES, MAX_PARAMETERS, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES, MAX_STATES
 
 BOX, _ROWS = MAX_STATES + MAX_SWINGS, MAX_STATES + MAX_SWINGS + MAX_FENCES
 
@@ -61,8 +61,9 @@ class Tail(Record):
     clearance: Annotated[Array, _ROWS, LANES]  # the bulge along it, which it must keep from its limits
     middle: Annotated[Array, _ROWS, LANES]  # each row's value at the box's centre
     summed: Annotated[Array, _ROWS, LANES]  # how far the bounded terms so far reach along it
+    owing: Annotated[Array, _ROWS, MAX_ACTIONS, LANES]  # along it, what was owed N ticks ago
     path: Annotated[Array, 1, MAX_STATES + 1, LANES]  # R_N's centre, from the box's
-    lasting: Annotated[Array, MAX_PARAMETERS, MAX_STATES + 1, LANES]  # and its coefficients' generators
+    lasting: Annotated[Array, MAX_LASTING, MAX_STATES + 1, LANES]  # and its coefficients' generators
     distance: Annotated[Array, MAX_STATES, LANES]  # from x_0 to the box's furthest side
     spare: Annotated[Array, BLOCK * MAX_STATES, LANES]
 

@@ -35,6 +35,9 @@ class Tick(Record):
     swing: Annotated[Array, MAX_SWINGS, LANES]
     slope: Annotated[Array, MAX_SWINGS, LANES]  # of the saturation
     inputs: Annotated[Array, MAX_SWINGS, LANES]  # how far the applied action may be from that line
+    modulated: int  # whether the law's action is sent through the modulator; see `plant.choices`
+    owes: int  # whether that may owe something already
+    unshaped: Annotated[Array, MAX_ACTIONS, LANES]  # `inputs`, without what it owes before and after
     closed: Annotated[Array, MAX_STATES, MAX_STATES + 1, LANES]
     row: Annotated[Array, 1, MAX_STATES + 1, LANES]
     sizes: Annotated[Array, MAX_POINT]  # of the new generators
@@ -48,6 +51,7 @@ class Tick(Record):
 @native
 def hold(model: Model, tick: Tick, action: Array) -> None:
     """The action is known, and does not depend on the state."""
+    tick.modulated = 0
     for j in range(model.m):
         tick.wanted[j] = spread(action[j])
         tick.noise[j] = spread(0)
@@ -60,6 +64,7 @@ def hold(model: Model, tick: Tick, action: Array) -> None:
 def enclose_law(model: Model, law: Law, offset: Array, tick: Tick) -> None:
     """The law acts on a reading of the state in the flow's box."""
     n, m, flow = model.n, model.m, tick.flow
+    tick.modulated = model.choices > 0 and not law.parking
     if law.own:
         for i in range(n):
             flow.kernel_input[i], flow.kernel_input[n + i] = (
@@ -103,15 +108,26 @@ def saturate(model: Model, tick: Tick) -> None:
     for j in range(m):
         centre, radius = at(tick.wanted, j) + at(tick.shift, j), at(tick.swing, j) + at(tick.noise, j)
         # clip(w) = w + max(low - w, 0) - max(w - high, 0)
-        under, over = model.low[n + j] - centre, centre - model.high[n + j]
+        low, high = (
+            (model.low[n + j], model.high[n + j]) if tick.modulated else (model.sent[0, j], model.sent[1, j])
+        )
+        under, over = low - centre, centre - high
         under_slope, under_gap = _ramp(under, radius)
         over_slope, over_gap = _ramp(over, radius)
         tick.slope[j] = slope = 1 - under_slope - over_slope
-        tick.inputs[j] = inputs = abs(slope) * at(tick.noise, j) + under_gap + over_gap + model.disturbance[j]
+        tick.unshaped[j] = inputs = (
+            abs(slope) * at(tick.noise, j) + under_gap + over_gap + model.disturbance[j]
+        )
+        tick.inputs[j] = inputs = inputs + tick.modulated * 2 * model.ripple[j]
         # As a blend, since a huge wanted action would swallow the limit in a difference.
-        limits = under_slope * model.low[n + j] + over_slope * model.high[n + j]
+        limits = under_slope * low + over_slope * high
         flow.centre[n + j] = slope * centre + limits + under_gap - over_gap
         flow.radius[n + j] = abs(slope) * at(tick.swing, j) + inputs
+        if tick.modulated:
+            furthest = larger(
+                model.sent[1, j] - at(flow.centre, n + j), at(flow.centre, n + j) - model.sent[0, j]
+            )
+            flow.radius[n + j] = smaller(at(flow.radius, n + j), furthest + model.disturbance[j])
     for mix in range(model.mixes):
         off_centre, radius = at(tick.shift, m + mix), at(tick.swing, m + mix)
         for j in range(m):
@@ -200,15 +216,22 @@ def move(model: Model, law: Law, plants: Plants, tick: Tick, tube: Tube, negligi
         tube.centre[i] = at(result.value, i)
     transform(tube, tick.closed)
     carry_coefficients(model, plants, tick, tube.lasting, tube.vector)
+    for j in range(m if model.choices else 0):
+        for i in range(n):
+            owed = at(result.slopes, i, n + j) * (tick.modulated * model.ripple[j])
+            tube.vector[i] = at(tube.lasting, plants.covered + j, i) + tick.owes * owed
+            tube.lasting[plants.covered + j, i] = -owed
+        if tick.owes:
+            add_generator(tube, law.metric, True)
     for j in range(n + m):
-        tick.sizes[j] = law.harm[j] * largest(at(result.remainder, j) if j < n else at(tick.inputs, j - n))
+        tick.sizes[j] = law.harm[j] * largest(at(result.remainder, j) if j < n else at(tick.unshaped, j - n))
         top = max(top, tick.sizes[j])
     for j in range(n + m):
         for i in range(n):
             if j < n:
                 tube.vector[i] = at(result.remainder, j) if i == j else spread(0)
             else:
-                tube.vector[i] = at(result.slopes, i, j) * at(tick.inputs, j - n)
+                tube.vector[i] = at(result.slopes, i, j) * at(tick.unshaped, j - n)
         add_generator(tube, law.metric, tick.sizes[j] > negligible * top)
     for g in range(tick.residuals):
         size = 0.0
@@ -220,9 +243,14 @@ def move(model: Model, law: Law, plants: Plants, tick: Tick, tube: Tube, negligi
 
 
 @native
+def count_lasting(model: Model, plants: Plants) -> int:
+    return plants.covered + (model.m if model.choices else 0)
+
+
+@native
 def carry_coefficients(model: Model, plants: Plants, tick: Tick, lasting: Array, spare: Array) -> None:
     """Take the covered coefficients' generators through the tick, which adds to their effect."""
-    map_rows(model.n, lasting, plants.covered, tick.closed, spare)
+    map_rows(model.n, lasting, count_lasting(model, plants), tick.closed, spare)
     for g in range(plants.covered):
         index = plants.indices[g]
         for i in range(model.n):

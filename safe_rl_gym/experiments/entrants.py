@@ -200,7 +200,7 @@ def checked(entrant: Entrant) -> Entrant:
 
 
 def _check_filter(settings: dict[str, Any]) -> None:
-    from safe_rl_gym.filter import (  # slow to import
+    from safe_rl_gym.filtering import (  # slow to import
         DEFAULT_PENALTY,
         checked_penalty,
         warn_of_planner_settings,

@@ -21,7 +21,8 @@ from safe_rl_gym.explanations.doubts import (
     remedy,
 )
 from safe_rl_gym.explanations.wording import limit_name, listed, numbers
-from safe_rl_gym.guard import CERTIFIED, Plans, scratch
+from safe_rl_gym.guard import Request, scratch
+from safe_rl_gym.guarded_step import CERTIFIED, Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.context import Moment
@@ -156,15 +157,16 @@ class Blockage:
         plant, models = bounds.plant, relaxed.models
         if wider is not None:
             limit, upper = wider
-            models["high" if upper else "low"][0, limit] += (
-                (2 * upper - 1) * _WIDER * models["scale"][0, limit]
-            )
+            shift = (2 * upper - 1) * _WIDER * models["scale"][0, limit]
+            models["high" if upper else "low"][0, limit] += shift
+            if plant.n <= limit < plant.n + plant.m:
+                models["sent"][0, int(upper), limit - plant.n] += shift
         guard, plans = relaxed.guard(self.settings, np.float64), Plans.new()
         box, least = box_without(self.box, without), math.inf
         wanted = np.clip(self.wanted, plant.low[plant.n :], plant.high[plant.n :])
         for _ in range(_TRIES):
             status, _, result = guard.decide(
-                plans, box, self.state, wanted, np.eye(plant.m), moment=self.moment
+                plans, Request(box, self.state, wanted, moment=self.moment), np.eye(plant.m)
             )
             if status == CERTIFIED:
                 least = min(

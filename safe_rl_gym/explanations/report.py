@@ -8,7 +8,8 @@ from safe_rl_gym.backups.backup import Backup, Kind
 from safe_rl_gym.certificate.plants import HIGH, LOW
 from safe_rl_gym.derivation import Safeguards
 from safe_rl_gym.explanations.wording import coefficient_name, numbers, state_names
-from safe_rl_gym.guard import Plans, scratch
+from safe_rl_gym.guard import Request, scratch
+from safe_rl_gym.guarded_step import Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import DEFAULT_MODEL_ERROR, Bounds
 from safe_rl_gym.plant.plant import Plant
@@ -64,6 +65,10 @@ def _states(bounds: Bounds, goal: Array) -> list[str]:
 def _limits_and_rest(bounds: Bounds) -> list[str]:
     plant, declared, n = bounds.plant, bounds.plant.declared, bounds.plant.n
     lines = [f"Action limits: {', '.join(map(_declared, declared.action_low, declared.action_high))}"]
+    if len(declared.choices):
+        lines.append(
+            f"Discrete actions: {len(declared.choices)}. A backup switches among them, and wants their average"
+        )
     lines += [
         f"Constraint {k}: {_declared(*row)} @ x <= {declared.constraint_bounds[k]:.12g}"
         for k, row in enumerate(declared.constraint_rows)
@@ -209,7 +214,7 @@ def _probed_ranges(safeguards: Safeguards, box: Array) -> np.ndarray:
     """(k,) read from how the guard itself lays the box out, so that the report cannot disagree with it."""
     plant = safeguards.bounds.plant
     safeguards.guard(Settings(), np.float64).decide(
-        Plans.new(), box.copy(), plant.anchor[: plant.n].copy(), None
+        Plans.new(), Request(box.copy(), plant.anchor[: plant.n].copy(), None)
     )
     radius = scratch()["search"]["certificate"]["plants"]["radius"][0, : plant.k]
     return (radius == 0) & (box[HIGH] > box[LOW])

@@ -55,6 +55,9 @@ class Learner:
         drives = self._drives(self.tracks[0].situation.moment)
         idle = np.concatenate([self.plant.anchor, self.plant.anchor[: self.plant.n], drives, self._no_slack])
         self.tracks[0].watched.take_in(models, idle, settings.beta, keep=False)
+        self.sharing = (
+            True  # whether an environment that has not stepped yet takes over the first one's plant
+        )
         self.samples = 0  # the steps that were learned from
 
     def track(self, environment: int) -> Track:
@@ -64,6 +67,17 @@ class Learner:
             situation.lose_track()
             self.tracks.append(self._new_track(situation))
         return self.tracks[environment]
+
+    def separate(self, count: int) -> None:
+        """Have so many environments, which from now on learn nothing from each other."""
+        for track in map(self.track, range(count)):
+            self._inherit(track)
+        self.sharing = False
+
+    def _inherit(self, track: Track) -> None:
+        first = self.tracks[0]
+        if not track.steps and self._one_plant and not (first.watch.withdrawn or first.watch.unsettled):
+            track.learned, track.measured = first.learned, copy.deepcopy(first.measured)
 
     def belief(self, track: Track) -> Array:
         """The best guess, for the planner. It may be from an earlier episode."""
@@ -80,7 +94,7 @@ class Learner:
         """What is known of the plant that is now in this state, for the certificate."""
         if track.watch.withdrawn:
             return track.learned
-        source = track if track.steps or not self._one_plant else self.tracks[0]
+        source = track if track.steps or not (self._one_plant and self.sharing) else self.tracks[0]
         # Between updates at an episode's end, `learned` describes the last episode's plant.
         fresh = track.current and self._settings.update == "step"
         same_plant = self._one_plant or (fresh and self.continues(track, state))
@@ -113,9 +127,8 @@ class Learner:
         moment = track.situation.pass_step()
         if not (self._one_plant or logged or self.continues(track, z[: len(following)])):
             self.end_episode(track)
-        if not track.steps and self._one_plant and not self.tracks[0].watch.withdrawn:
-            first = self.tracks[0]
-            track.learned, track.measured = first.learned, copy.deepcopy(first.measured)
+        if self.sharing:
+            self._inherit(track)
         track.steps += 1
         promised = self._settings.watch and _alike(track.promised, z, self.plant.rounding)
         track.arrival, track.promised = following, None

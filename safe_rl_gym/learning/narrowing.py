@@ -170,10 +170,9 @@ def _place(model: Model, row: Array) -> int:
     following = row[n + m :]
     beyond = excess_of_reading(model, following, -1.0) > 0
     unusual = beyond or excess_of_reading(model, row, -1.0) > 0
-    for j in range(n, n + m):
-        unusual |= (
-            not model.low[j] - model.disturbance[j - n] <= row[j] <= model.high[j] + model.disturbance[j - n]
-        )
+    for j in range(m):
+        spare = model.disturbance[j]
+        unusual |= not model.sent[0, j] - spare <= row[n + j] <= model.sent[1, j] + spare
     touching = excess_of_reading(model, following, 1.0) >= 0
     return UNUSUAL * unusual + TOUCHING * touching + BEYOND * beyond
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from safe_rl_gym.certificate.plants import NO_SLAB
+from safe_rl_gym.certificate.plants import with_slabs
 from safe_rl_gym.learning.narrowing import Narrowing, take_in
 from safe_rl_gym.learning.regression import MAX_LOG
 from safe_rl_gym.numerics.arrays import Array, Indices
@@ -34,11 +34,7 @@ class ParameterSet:
         rows = MAX_LOG if noise.any() else _ROWS + _ROWS_PER_COEFFICIENT * box.shape[1]
         covariance = np.diag((box[1] - box[0]) ** 2 / 4)
         log = np.zeros((rows + 1, 3 * len(noise) + m + 2 * drives))
-        slabs = np.zeros((2 + box.shape[1], box.shape[1]))
-        slabs[1] = NO_SLAB
-        return cls(
-            np.concatenate([box[:3], box[:2], slabs]), covariance, log, np.zeros(3, np.int64), noise.copy()
-        )
+        return cls(with_slabs(box[:3]), covariance, log, np.zeros(3, np.int64), noise.copy())
 
     def take_in(
         self, models: np.ndarray, row: Array, beta: float, insist: bool = False, keep: bool = True

@@ -79,7 +79,12 @@ def _bound_case(
         if node.is_constant():
             ranges[key] = Range(node, node)
         elif key not in ranges:
-            operands = [_within(branches.get(key), each, ranges) for each in arguments(node)]
+            operands = [
+                (_within if each.element_hash() in branches else _shifted_within)(
+                    branches.get(key), each, ranges
+                )
+                for each in arguments(node)
+            ]
             if node.op() == ca.OP_IF_ELSE_ZERO:
                 if pair := _ordered(node.dep(0)):
                     operands[1] = _within(_Branch(*pair, branches.get(key), {}), node.dep(1), ranges)
@@ -131,6 +136,19 @@ def _within(branch: _Branch | None, node: Symbolic, ranges: dict[int, Range]) ->
             found = Range(ca.fmax(found.low, lesser.low), found.high)
         each.narrowed[key] = found
     return found
+
+
+def _shifted_within(branch: _Branch | None, node: Symbolic, ranges: dict[int, Range]) -> Range:
+    """`_within`, which also follows a shift by a constant. Several branches share those, as two tables do a knot."""
+    found, operands = _within(branch, node, ranges), arguments(node)
+    shift = node.op() in (ca.OP_ADD, ca.OP_SUB) and any(each.is_constant() for each in operands)
+    if branch is None or found.is_point or not shift:
+        return found
+    anew = _RULES[node.op()](*(_within(branch, each, ranges) for each in operands))
+    return Range(
+        ca.if_else(anew.low > found.low, anew.low, found.low),
+        ca.if_else(anew.high < found.high, anew.high, found.high),
+    )
 
 
 def _apply(node: Symbolic, operands: list[Range], sides: dict[int, list[Range]]) -> Range:

@@ -72,6 +72,26 @@ def call_back(typing: Any, address: Any) -> Any:
     return types.float64(types.int64), lower
 
 
+@intrinsic
+def unlock(typing: Any) -> Any:
+    """Let other Python threads run, until `relock` gets what this returns."""
+
+    def lower(context: Any, builder: ir.IRBuilder, called: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(context.get_python_api(builder).save_thread(), ir.IntType(64))
+
+    return types.int64(), lower
+
+
+@intrinsic
+def relock(typing: Any, thread: Any) -> Any:
+    def lower(context: Any, builder: ir.IRBuilder, called: Any, arguments: Any) -> Any:
+        python = context.get_python_api(builder)
+        python.restore_thread(builder.inttoptr(arguments[0], python.voidptr))
+        return context.get_dummy_value()
+
+    return types.none(types.int64), lower
+
+
 class Record:
     """A C structure, declared by annotations: `int`, `float`, another record, or an array.
 
@@ -96,9 +116,7 @@ class Record:
     @classmethod
     def new(cls, count: int = 1, **fields: Any) -> np.ndarray:
         """An array of records, all zero but for these fields."""
-        memory = np.zeros(count * cls.dtype.itemsize + _CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % _CACHE_LINE
-        records = memory[start : start + count * cls.dtype.itemsize].view(cls.dtype)
+        records = _aligned(count, cls.dtype)
         fill(records, **fields)
         return records
 
@@ -107,6 +125,20 @@ class Record:
 
     def __len__(self) -> int:
         raise TypeError("records exist only as NumPy arrays")
+
+
+def copy_of(records: np.ndarray, indices: Any = slice(None)) -> np.ndarray:
+    """Byte for byte, which is far quicker than field by field."""
+    chosen = records.view(np.uint8).reshape(len(records), -1)[indices]
+    result = _aligned(len(chosen), records.dtype)
+    result.view(np.uint8)[:] = chosen.ravel()
+    return result
+
+
+def _aligned(count: int, dtype: np.dtype) -> np.ndarray:
+    memory = np.zeros(count * dtype.itemsize + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + count * dtype.itemsize].view(dtype)
 
 
 def fill(records: np.ndarray, **fields: Any) -> None:

@@ -58,7 +58,8 @@ def shortfall(
         if (is_action and law.saturates) or (model.low[limit] == -math.inf and model.high[limit] == math.inf):
             continue
         worst = -math.inf
-        for t in range(1 if is_action else 0, _counted_ticks(model, law, plan, simulation.ticks, limit)):
+        first = max(1, correction.margins.exact) if is_action else 0
+        for t in range(first, _counted_ticks(model, law, plan, simulation.ticks, limit)):
             index = t * model.limits + limit
             excess = max(simulation.high[index] - model.high[limit], model.low[limit] - simulation.low[index])
             worst = (
@@ -89,7 +90,10 @@ def correct(
     size = blocks * m
     begin(program, size + 3)
     for variable in range(size):
-        correction.nudges[variable] = 1 / direction(model, plan, variable // m, variable % m)
+        pinned = model.choices > 0 and variable < m
+        correction.nudges[variable] = (
+            0.0 if pinned else 1 / direction(model, plan, variable // m, variable % m)
+        )
         program.hessian[variable, variable] = _DAMPING * caution
     for j in range(m):
         for i in range(m):
@@ -179,7 +183,8 @@ def _add_limits(
             )
             spare = _ACTION_ROOM if is_action else 1.0
             kept = margin(law, correction.margins, limit, t, is_action) * unit + room * spare
-            if is_action and law.saturates:  # with no feedback to keep, a step may use the whole action
+            # With no feedback to keep, a step may use the whole action.
+            if is_action and (law.saturates or t < correction.margins.exact):
                 low, high, kept, spare = planned, planned, 0.0, 0.0
             movable = _SPARE * spare
             for variable in range(size):

@@ -16,6 +16,7 @@ from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.plant.scene import TIMES, set_span
 from safe_rl_gym.plant.sizes import MAX_POINT, MAX_STATES
 
+_FOLLOWING_TICKS, _FOLLOWING_WEIGHT = 200, 8.0  # the latter of a state's scale, against an action's
 _ACTION_PRICE = 0.3  # a full action costs this share of the task cost that it can cause within a few ticks
 
 
@@ -132,6 +133,8 @@ def terminal_value(
     Its gain respects the limits on the action, so even a short horizon does not plan to brake harder than it can.
     """
     n = plant.n
+    if plant.world.any():
+        return _value_of_following(plant, tick, target, stage)
     backup = min(
         backups,
         key=lambda each: (
@@ -145,3 +148,33 @@ def terminal_value(
     for _ in range(backup.horizon.bit_length()):
         value, power = value + power.T @ value @ power, power @ power
     return value
+
+
+def _value_of_following(plant: Plant, tick: Clock, target: Array, stage: Array) -> Array:
+    """A follower's backup stops, but its task is to keep up. This is under a gain that does, by Riccati's recursion."""
+    n, under_way = plant.n, np.minimum(np.maximum(target, plant.low) + 0.1 * plant.scale, plant.high)
+    a, b = np.hsplit(plant.linearise(tick, np.r_[under_way[:n], target[n:]], plant.nominal), [n])
+    steepest = (stage.diagonal() * plant.scale**2)[:n].max()
+    gentle = stage + np.diag(np.r_[np.zeros(n), steepest / _FOLLOWING_WEIGHT / plant.scale[n:] ** 2])
+    if not gentle.any():
+        return np.zeros((n, n))
+    steered, value = (
+        np.block([[a, b], [np.zeros((plant.m, n)), np.eye(plant.m)]]),
+        np.zeros((n + plant.m,) * 2),
+    )
+    designed = value.copy()
+    for _ in range(_FOLLOWING_TICKS):
+        both = steered.T @ (gentle + designed) @ steered
+        following = steered @ np.vstack([np.eye(n), -np.linalg.pinv(both[n:, n:]) @ both[n:, :n]])
+        designed[:n, :n] = following.T @ (gentle + designed) @ following
+        value[:n, :n] = following.T @ (stage + value) @ following
+    return value[:n, :n]
+
+
+def least_of_own(plant: Plant, cost: ca.Function) -> Array:
+    """Where the user's cost would be least if it were quadratic, as near to the anchor as may be."""
+    y, nowhere = ca.SX.sym("y", len(plant.anchor)), np.zeros(plant.n)
+    value = cost(y[: plant.n], y[plant.n :], nowhere, plant.declared.world.context.values, 0)
+    slope = np.nan_to_num(ca.Function("slope", [y], [ca.gradient(value, y)])(plant.anchor).full().ravel())
+    curvature = own_curvature(plant, cost, plant.anchor, nowhere) * np.outer(plant.scale, plant.scale)
+    return plant.anchor - plant.scale * (np.linalg.pinv(curvature, rtol=1e-9) @ (slope * plant.scale))

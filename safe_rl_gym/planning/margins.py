@@ -12,6 +12,7 @@ from safe_rl_gym.plant.sizes import MAX_DRIVES, MAX_LIMITS
 
 class Margins(Record):
     last: int  # the simulation's last tick, which stands for all later ones
+    exact: int  # how many first ticks send known choices, and so have no ripple
     fences: float  # in scales, kept beyond what the others imply
     noise: Annotated[Array, MAX_LIMITS]  # once the sets have grown to their full size
     extra: Annotated[Array, MAX_LIMITS]  # kept beyond that
@@ -22,7 +23,7 @@ class Margins(Record):
 @native
 def margin(law: Law, margins: Margins, limit: int, t: int, is_action: bool) -> float:
     """A set takes some ticks to grow to its full size. A tick's action is taken on the set before it."""
-    ticks = t - is_action
+    ticks = max(t - is_action - margins.exact, 0)
     grown = margins.noise[limit] * (law.growth[limit, ticks] if ticks < GROWTH_TICKS else 1.0)
     return grown + margins.extra[limit] + (margins.later[limit] if t == margins.last else 0.0)
 

@@ -44,8 +44,10 @@ def bound_tick(
     for j in range(n, size):
         wanted = at(path, (last * size + j) * slots + slot)
         extra = margin(law, margins, j, last, True) - margins.extra[j] if t else model.disturbance[j - n]
-        low, high = larger(wanted - extra, model.low[j]), smaller(wanted + extra, model.high[j])
-        frame(scene, j, False, smaller(low, model.high[j]), larger(high, model.low[j]))
+        least, most = model.sent[0, j - n], model.sent[1, j - n]
+        extra += 2 * model.ripple[j - n] * (t > 0 and not law.parking)
+        low, high = larger(wanted - extra, least), smaller(wanted + extra, most)
+        frame(scene, j, False, smaller(low, most), larger(high, least))
     if for_ever:
         bound_fences_for_ever(scene, t * model.tick.stride, model.tick.stride)
     else:

@@ -27,6 +27,7 @@ FAR_TICKS = 24
 _TICKS_TO_CROSS, _TICKS_TO_SPEED_UP = 12, 36  # a scale
 _POINTS, _RUN_UP = 200, 3  # moves
 _CELL = 0.6  # of what a move changes: with larger cells, a search could not leave them
+_SATURATION = 4.0  # a stable plant may be asked for so much more action, as that soon falls off
 _USAGE, _LONGEST_LEAD = 0.6, 0.5  # of the room that a moved set-point may take up, and in scales
 
 
@@ -118,6 +119,8 @@ def _leads(home: Linearised, backup: Backup, directions: Array) -> Array:
     peaks = np.abs(home.responses(gain, backup.horizon)[:, : len(plant.scale)] @ leads[:, :n].T).max(axis=0)
     room = np.minimum(plant.high - home.anchor, home.anchor - plant.low) / plant.scale
     room = np.where(np.r_[plant.settable, [False] * plant.m], _LONGEST_LEAD, _USAGE * room.clip(0.1, 1))
+    if np.abs(np.linalg.eigvals(home.a)).max() <= 1 + 1e-6:
+        room[n:] *= _SATURATION
     leads *= (np.abs(directions).max(axis=1) / (peaks / room[:, None]).max(axis=0, initial=1e-9))[:, None]
     return (leads[:, n:] - leads[:, :n] @ gain.T) * plant.scale[n:]
 

@@ -92,7 +92,8 @@ class PerformancePlanner:
             weights = 2 * np.r_[state_weights, costs.action_weights(plant, tick, state_weights)]
             stage = np.diag(weights)
         else:
-            stage = aim.exists * costs.own_curvature(plant, problem.declared.cost, targets.first, goal)
+            has_rest = aim.exists or plant.world.any()
+            stage = has_rest * costs.own_curvature(plant, problem.declared.cost, targets.first, goal)
         horizon = self._settings.performance_horizon
         terminal = costs.terminal_value(plant, tick, safeguards.backups, targets.first, stage)
         if self._far:

@@ -62,8 +62,15 @@ def propose(
         distance_to(model, moves, course.guess[work.line_search.last_open], goal) if objective.far else 0.0
     )
     astray = astray if warm else 0
-    waited = astray % _LONGEST_WAIT == 0 or (astray >= _FIRST_WAIT and astray & (astray - 1) == 0)
+    waited = astray >= _FIRST_WAIT and (astray % _LONGEST_WAIT == 0 or astray & (astray - 1) == 0)
+    if not astray and distance > ARRIVED:  # descent finds the shorter way, if it finds one
+        if not _descend(model, laws, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances):
+            return FAILED, 0
+        distance = distance_to(model, moves, course.guess[work.line_search.last_open], goal)
+        # A plan that is only blocked mostly frees itself.
+        waited = distance_to(model, moves, course.guess[course.ticks - 1], goal) > ARRIVED
     if distance > ARRIVED and waited:
+        work.tree.desperate = astray > _FIRST_WAIT
         found = find_route(model, law, moves, state, goal, course, deadline, work.tree)
         if found < max(ARRIVED, _NEARER * distance):
             follow_route(model, law, moves, goal, objective.horizon, course, work.tree)

@@ -20,9 +20,12 @@ from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
 MOVE_TICKS, MAX_MOVES = 3, 32
 ARRIVED = 0.04  # in scales
-_NODES, _EXPANSIONS, _TABLE = 2**15, 6000, 2**17
+_NODES, _EXPANSIONS, _TABLE = 2**16, 6000, 2**18
+_PLACES = 2**13
 _GREED = 1.5  # above 1, a search is quicker, and its route up to so much longer
-_CROWDING, _PLACE = 0.02, 3.0  # in moves, times the square of the states in a place so many cells wide
+# In moves, times the square of how often a place was gone on from: beyond some times, and for a desperate search.
+_CROWDING, _ROOM, _DESPERATE = 0.4, 12, 4.0
+_PLACE_CELLS, _PLACE_SCALES = 3.0, 0.08  # a place is at least so wide
 _FINEST = 8
 _LAST_TICKS = 8  # after a route, in which to settle
 
@@ -43,6 +46,7 @@ class Tree(Record):
     waiting: int
     nearest: int  # to the goal, of all nodes
     distance: float
+    desperate: int  # set it first. Such a search leaves a dead end sooner, and finds a longer route
     fineness: float  # into how many parts each cell is cut, along each state
     states: Annotated[Array, _NODES * MAX_STATES]
     parents: Annotated[Indices, _NODES]
@@ -50,9 +54,11 @@ class Tree(Record):
     ticks: Annotated[Indices, _NODES]
     allowed: Annotated[Array, _NODES]  # the trespass that a start too near a limit is forgiven
     priorities: Annotated[Array, _NODES]
+    places: Annotated[Indices, _NODES]
+    crowded: Annotated[Indices, _NODES]  # its place's count, as its priority has it
     heap: Annotated[Indices, _NODES]
     taken: Annotated[Indices, _TABLE]  # by a hash of the cell
-    crowds: Annotated[Indices, _TABLE]
+    crowds: Annotated[Indices, _PLACES]
     trespasses: Annotated[Array, 2, LANES]  # a move's worst, and its last
     state: Annotated[Array, MAX_STATES]
 
@@ -86,7 +92,7 @@ def find_route(
         late = deadline < math.inf and expansion % LANES == 0 and call_back(moves.clock) > deadline
         if late or not tree.waiting or tree.distance < ARRIVED or tree.nodes > _NODES - MAX_MOVES:
             break
-        node = _pop(tree)
+        node = _next_node(tree)
         for batch in range(moves.count // LANES):
             _run_moves(model, law, moves, course, tree, node, batch, -1)
             if not node and not batch:
@@ -119,10 +125,11 @@ def follow_route(
 @native
 def _plant(n: int, state: Array, fineness: float, tree: Tree) -> None:
     for slot in range(_TABLE):
-        tree.taken[slot] = tree.crowds[slot] = 0
+        tree.taken[slot] = tree.crowds[slot % _PLACES] = 0
     for i in range(n):
         tree.states[i] = state[i]
     tree.nodes, tree.waiting, tree.nearest, tree.distance, tree.fineness = 1, 1, 0, math.inf, fineness
+    tree.places[0] = tree.crowded[0] = 0
     tree.heap[0], tree.ticks[0], tree.allowed[0] = 0, 0, math.inf
 
 
@@ -172,22 +179,40 @@ def _add(
         if not abs(position) < 1e15:
             return
         cell = _mixed(cell, math.floor(position * tree.fineness + 0.5))
-        place = _mixed(place, math.floor(position / _PLACE) if moves.aimed[i] else 0)
+        width = max(_PLACE_CELLS, _PLACE_SCALES * model.scale[i] * moves.cells[i])
+        place = _mixed(place, math.floor(position / width) if moves.aimed[i] else 0)
     ticks = tree.ticks[parent] + MOVE_TICKS
     distance = distance_to(model, moves, state, target)
     if (tree.taken[cell % _TABLE] and distance >= ARRIVED) or ticks > MAX_PERFORMANCE_HORIZON - _LAST_TICKS:
         return
     tree.taken[cell % _TABLE] = 1
-    tree.crowds[place % _TABLE] += 1
+    tree.places[node], tree.crowded[node] = place % _PLACES, 0
     tree.parents[node], tree.moves[node], tree.ticks[node] = parent, move, ticks
     tree.allowed[node] = min(tree.allowed[parent], max(tree.trespasses[1, lane], 0.0))
-    tree.priorities[node] = (
-        ticks / MOVE_TICKS + _GREED * distance / moves.pace + _CROWDING * tree.crowds[place % _TABLE] ** 2
-    )
+    tree.priorities[node] = ticks / MOVE_TICKS + _GREED * distance / moves.pace
     tree.nodes += 1
     if distance < tree.distance:
         tree.nearest, tree.distance = node, distance
     _push(tree, node)
+
+
+@native
+def _next_node(tree: Tree) -> int:
+    """The best one. A node whose place has been gone on from since it joined the heap joins it anew."""
+    while True:
+        node = _pop(tree)
+        count = tree.crowds[tree.places[node]]
+        if count == tree.crowded[node]:
+            tree.crowds[tree.places[node]] += 1
+            return node
+        tree.priorities[node] += _crowding(tree, count) - _crowding(tree, tree.crowded[node])
+        tree.crowded[node] = count
+        _push(tree, node)
+
+
+@native
+def _crowding(tree: Tree, count: int) -> float:
+    return _DESPERATE * count**2 if tree.desperate else _CROWDING * max(count - _ROOM, 0) ** 2
 
 
 @native

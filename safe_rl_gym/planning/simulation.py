@@ -155,7 +155,8 @@ def _run(
             for i in range(n if t else 0):
                 wanted += law.gain[j, i] * at(flow.point, i)
             path[(t * (n + m) + n + j) * slots + slot] = wanted
-            flow.point[n + j] = smaller(larger(wanted, model.low[n + j]), model.high[n + j])
+            low, high = (model.low[n + j], model.high[n + j]) if t else (model.sent[0, j], model.sent[1, j])
+            flow.point[n + j] = smaller(larger(wanted, low), high)
         expect(model.scene, flow, t * model.tick.stride, model.tick.stride, side)
         advance(model.tick, flow, model.tick.substeps, model.tick.h)
         for i in range(n):

@@ -7,6 +7,7 @@ from safe_rl_gym.backups.design import Linearised
 from safe_rl_gym.derivation import Safeguards
 from safe_rl_gym.goals import Aim
 from safe_rl_gym.numerics.arrays import Array, Indices
+from safe_rl_gym.planning.costs import least_of_own
 from safe_rl_gym.plant.context import Context, Moment
 
 _KEPT = 4096  # times at which a moving goal is remembered
@@ -20,6 +21,8 @@ class Targets:
     def __init__(self, safeguards: Safeguards, aim: Aim) -> None:
         plant, self._aim = safeguards.bounds.plant, aim
         self.first = plant.rest_point(aim.first) if aim.exists else plant.anchor
+        if not aim.exists and plant.world.any() and plant.declared.cost is not None:
+            self.first = least_of_own(plant, plant.declared.cost)
         self._fixed, self._aimed = np.array([self.first]), np.flatnonzero(~np.isnan(aim.first))
         self._known: dict[int, Array] = {}  # by step
         self._context: Context | None = None

@@ -78,7 +78,12 @@ class Bounds:
         plant, declared, rows = self.plant, self.plant.declared, self.plant.declared.constraint_rows
         low, high, n = plant.low.copy(), plant.high.copy(), plant.n
         low[:n][plant.assumed[0] >= low[:n]], high[:n][plant.assumed[1] <= high[:n]] = -np.inf, np.inf
+        low[n:], high[n:] = plant.modulation.usable
         models = Model.new(
+            sent=[plant.low[n:], plant.high[n:]],
+            choices=len(declared.choices),
+            table=declared.choices,
+            ripple=plant.modulation.ripple,
             n=plant.n,
             m=plant.m,
             k=plant.k,
@@ -101,6 +106,7 @@ class Bounds:
             roams=self.roaming.any(),
             roaming=self.roaming,
             assumed=plant.assumed,
+            places=plant.settable & ~self.parked & declared.fence_reads[:, :n].any(axis=0),
             settable=plant.settable & ~plant.symmetric,
         )
         self.step.write(models["step"], error=self.step_error, relative_error=self.relative_error)

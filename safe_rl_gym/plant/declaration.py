@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     signals: Mapping[str, tuple[float, float]] | None  # unknown, and anywhere in its range at each step
     context: Mapping[str, ArrayLike] | None  # known, of fixed shape, and changeable while running
     context_from: Callable[[Any, Mapping[str, Any]], Mapping[str, ArrayLike]] | None  # f(observation, info)
+    discrete_actions: ArrayLike | None  # (count, m) the action that each index of a discrete space stands for
     angles: Sequence[int] | None  # the states that wrap at 2 pi
     model_error: ArrayLike | None  # (n,) bound on what the equations leave out, per step, in state units
     operating_range: Limits | None  # (low, high), each (n,): where the equations hold
@@ -49,7 +50,7 @@ class Options(TypedDict, total=False):
     backup_gain: ArrayLike | None  # (m, n) K in u = u_s + K (x - x_s), in place of the searched gain
     # law(x, p), a backup action of your own. p holds the middle of each range.
     backup: Callable[..., Any] | None
-    state_from_observation: Callable[[Array], ArrayLike] | None
+    state_from_observation: Callable[[Any], ArrayLike] | None
     state_names: Sequence[str] | None
 
 
@@ -73,6 +74,7 @@ class Declaration:
     state_high: Array
     action_low: Array
     action_high: Array
+    discrete_actions: Array | None  # (*shape, m)
     constraint_rows: Array
     constraint_bounds: Array
     operating_low: Array
@@ -89,7 +91,7 @@ class Declaration:
     saturating_residual: ca.Function | None
     backup_gain: Array | None
     backup: ca.Function | None  # x -> action
-    state_from_observation: Callable[[Array], ArrayLike] | None
+    state_from_observation: Callable[[Any], ArrayLike] | None
     state_names: tuple[str, ...]
 
     @property
@@ -99,6 +101,13 @@ class Declaration:
     @property
     def n_actions(self) -> int:
         return len(self.action_low)
+
+    @property
+    def choices(self) -> Array:
+        """(count, m) the discrete actions, of which a continuous plant has none."""
+        return np.reshape(
+            [] if self.discrete_actions is None else self.discrete_actions, (-1, self.n_actions)
+        )
 
     @property
     def n_fences(self) -> int:

@@ -21,6 +21,7 @@ from safe_rl_gym.plant.arguments import (
     as_rows,
     refuse_beyond,
 )
+from safe_rl_gym.plant.choices import as_choices, limits_of, straightened
 from safe_rl_gym.plant.declaration import Declaration, Options, Parameters
 from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES, MAX_PARAMETERS, MAX_STATES
 from safe_rl_gym.plant.world import WorldSymbols
@@ -40,14 +41,16 @@ def declare(
     dt: float,
     parameters: Parameters | None,
     state_limits: Limits,
-    action_limits: Limits,
+    action_limits: Limits | None,
     options: Options,
 ) -> Declaration:
     _check_keywords(options)
     if not (isinstance(dt, Real) and 0 < dt < np.inf):
         raise ProblemError(f"dt must be a positive number of seconds, got {dt!r}")
     state_low, state_high = as_limits(state_limits, "state_limits")
-    actions = action_low, action_high = as_limits(action_limits, "action_limits")
+    listed = options.get("discrete_actions")
+    choices = None if listed is None else as_choices(listed)
+    actions = action_low, action_high = limits_of(choices, action_limits)
     n, m = len(state_low), len(action_low)
     refuse_beyond(n, MAX_STATES, "states")
     refuse_beyond(m, MAX_ACTIONS, "actions")
@@ -90,6 +93,8 @@ def declare(
         tracer.of_everything(constraints, "constraints(x, u, p)") if callable(constraints) else ca.SX(0, 1)
     )
     refuse_beyond(fences.numel(), MAX_FENCES, "values of constraints(x, u, p)")
+    if choices is not None:
+        result = straightened(result, tracer.u, choices)
     world, result, drives = around.separate(result, fences, options.get("context_from"))
     x, u, unknown = tracer.x, tracer.u, ca.vertcat(tracer.p, around.signals)
     return Declaration(
@@ -109,6 +114,7 @@ def declare(
         state_high=state_high,
         action_low=action_low,
         action_high=action_high,
+        discrete_actions=choices,
         constraint_rows=rows,
         constraint_bounds=bounds,
         operating_low=states[0],

@@ -11,6 +11,7 @@ from safe_rl_gym.plant.flow import Stepper
 from safe_rl_gym.plant.scene import Scene
 from safe_rl_gym.plant.sizes import (
     MAX_ACTIONS,
+    MAX_CHOICES,
     MAX_CONSTRAINTS,
     MAX_LIMITS,
     MAX_MIXES,
@@ -48,6 +49,14 @@ class Model(Record):
     roaming: Annotated[Indices, MAX_STATES]
     assumed: Annotated[Array, 2, MAX_STATES]  # the range that each state keeps by itself, in place of a limit
     settable: Annotated[Array, MAX_STATES]  # 1 for the states that tell equilibria apart, unless by symmetry
+    places: Annotated[
+        Indices, MAX_STATES
+    ]  # whether a set-point can be moved along a state that a fence reads
+    # With discrete actions, `low` and `high` hold what a law may want, and a first action may lie beyond them.
+    sent: Annotated[Array, 2, MAX_ACTIONS]  # the range of every action that is sent
+    choices: int  # how many discrete actions there are, if any; see `plant.choices`
+    table: Annotated[Array, MAX_CHOICES, MAX_ACTIONS]
+    ripple: Annotated[Array, MAX_ACTIONS]
     scene: Scene
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.choices import Modulation, modulate_among
 from safe_rl_gym.plant.coefficients import find_coefficients
 from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.dynamics import MAX_SUBSTEPS, Clock, Dynamics, Surroundings
@@ -49,6 +50,7 @@ class Plant:
     rounding: over z, how far a reading or an action may be off without any noise being declared.
     nominal, corners: coefficients, (k,) in the middle of their ranges and (plants, k) at some of their corners.
     declared_box: (3, k) their lows, highs and estimates before any data.
+    modulation: how a law sends discrete actions. For continuous ones it changes nothing.
     step: the plant over one sampling period.
     """
 
@@ -76,6 +78,9 @@ class Plant:
         )
         self.low, self.high = self._search.low, self._search.high
         self.anchor, rough = self._search.near_goal(goal, rng)
+        self.modulation = Modulation(np.array([self.low[n:], self.high[n:]]), np.zeros(m))
+        if len(declared.choices):
+            self.modulation = modulate_among(declared.choices, self.anchor[n:])
         estimate = self.nominal
         if not np.allclose(declared.prior_parameters, declared.nominal_parameters, rtol=1e-12, atol=0):
             estimate = self.coefficients.of_parameters(declared.prior_parameters).full().ravel()

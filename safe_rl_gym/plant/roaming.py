@@ -61,6 +61,12 @@ def find_drifting(declared: Declaration) -> Mask:
     return drifting & ~upstream[~drifting, :n].any(axis=0)
 
 
+def find_outermost(declared: Declaration, states: Mask) -> Mask:
+    """(n,) those of these states on which no other depends, such as a gap and not the speed that closes it."""
+    n = declared.n_states
+    return states & ~(_upstream(declared)[:, :n] & ~np.eye(n, dtype=bool)).any(axis=0)
+
+
 def find_assumed(declared: Declaration, world: Mask, rng: np.random.Generator) -> Array:
     """(2, n) the range that each state keeps whatever the action is, which is infinite for most.
 

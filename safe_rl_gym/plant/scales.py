@@ -13,6 +13,7 @@ _POINTS = 200
 _UNSTEERED = 100  # steps in which a state that no action moves is taken to cross its range
 
 
+@np.errstate(invalid="ignore")  # in SciPy, on a plant that the action cannot steer
 def lqr_gain(a: Array, b: Array, state_weights: Array) -> Array | None:
     """The gain K, for u = K x, that minimises the sum of state_weights * x^2 + u^2. None if none stabilises."""
     try:

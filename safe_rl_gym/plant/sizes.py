@@ -2,6 +2,7 @@
 
 MAX_STATES = 24
 MAX_ACTIONS = 12
+MAX_CHOICES = 256  # discrete actions
 MAX_PARAMETERS = 32
 MAX_CONSTRAINTS = 100  # rows of C x <= d
 MAX_FENCES = 256  # values of constraints(x, u, p)

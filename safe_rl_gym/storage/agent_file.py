@@ -16,8 +16,9 @@ import gymnasium as gym
 import numpy as np
 
 from safe_rl_gym import __version__
+from safe_rl_gym.actions import actions_of
 from safe_rl_gym.archive import damaged, read_arrays, write_arrays
-from safe_rl_gym.core import Core, Memory, action_dtype
+from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.errors import FileFormatError
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.problem import Problem
@@ -89,7 +90,7 @@ class Saved:
                 )
             return cls(path, header, arrays)
 
-    def restore(self, problem: Problem, env: gym.Env | None, overrides: dict[str, Any]) -> Restored:
+    def restore(self, problem: Problem, space: gym.Space | None, overrides: dict[str, Any]) -> Restored:
         """A core with the saved settings, changed by `overrides`, and all that was learned.
 
         The plans come with it only if it would have made them: with the same settings, and actions of the same type.
@@ -103,7 +104,11 @@ class Saved:
             if saved_dtype.kind != "f" or type(count) is not int or not 0 <= count <= _MAX_RECORDS:
                 raise ValueError("the header's action_dtype or number of records is impossible")
             core, saved = (
-                Core(problem, settings, saved_dtype if env is None else action_dtype(env)),
+                Core(
+                    problem,
+                    settings,
+                    saved_dtype if space is None else actions_of(problem.declared, space).dtype,
+                ),
                 Checked(self.arrays),
             )
             if self.header["version"] == 1:

@@ -6,7 +6,14 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.problem import Problem
 
 PROBES = 8
-SINCE_FORMAT_2 = ("parameters_change", "signals", "context", "angles", "constraints(x, u, p)")
+SINCE_FORMAT_2 = (
+    "parameters_change",
+    "signals",
+    "context",
+    "angles",
+    "constraints(x, u, p)",
+    "discrete_actions",
+)
 
 
 def choose_probes(problem: Problem) -> Array:
@@ -32,6 +39,7 @@ def of_declaration(problem: Problem, probes: Array) -> dict[str, Array]:
         "context": np.array(sizes, float),
         "angles": np.flatnonzero(declared.angles).astype(float),
         "constraints(x, u, p)": declared.sample_fences(probes).ravel(),
+        "discrete_actions": declared.choices.ravel(),
         "state_limits": np.array([declared.state_low, declared.state_high]),
         "action_limits": np.array([declared.action_low, declared.action_high]),
         "constraints": np.column_stack([declared.constraint_rows, declared.constraint_bounds]),

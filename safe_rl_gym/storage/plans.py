@@ -18,7 +18,7 @@ USED_SHAPES = {
     "high": ("states",),
     "turns": ("states",),
     "extra": ("limits",),
-    **dict.fromkeys(("action", "wanted", "applied", "swing"), ("actions",)),
+    **dict.fromkeys(("action", "owed", "unsent", "wanted", "applied", "swing"), ("actions",)),
 }
 LARGEST_VALUES = {
     "backup": "last backup",
@@ -73,6 +73,11 @@ def read_memory(saved: Checked, core: Core, saved_backups: np.ndarray, backups: 
     saved.require(
         not holds or ((low <= action) & (action <= high)).all(), "commitment.action", "is out of range"
     )
+    choices, owed = core.problem.declared.choices, np.abs(commitment["owed"][0, :m])
+    saved.require((owed <= core.problem.plant.modulation.ripple).all(), "commitment.owed", "is out of range")
+    for each in [action, *commitment["plan"]["inputs"][0, : commitment["plan"]["steps"][0], :m]]:
+        possible = not (holds and len(choices)) or (choices == each).all(axis=1).any()
+        saved.require(possible, "commitment", "holds an action that is none of the discrete ones")
     saved.require(not holds or commitment["plan"]["steps"][0] > 0, "commitment.plan", "has no steps")
     saved.require(
         not lessons["has_start"][0] or lessons["start"]["steps"][0] > 0, "lessons.start", "has no steps"

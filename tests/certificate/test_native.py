@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from safe_rl_gym.backups.backup import build_laws
-from safe_rl_gym.guard import CERTIFIED, UNCERTIFIED, Guard, Plans
+from safe_rl_gym.guard import Guard, Request
+from safe_rl_gym.guarded_step import CERTIFIED, UNCERTIFIED, Plans
 from safe_rl_gym.numerics.lanes import at, none_positive
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.settings import Settings
@@ -27,7 +28,7 @@ def test_plain_python_accepts_a_compiled_plan_with_the_same_tube(name, geometry)
     plant, code, plans = bench(name), Plain(), Plans.new()
     n, box = plant.plant.n, plant.plant.declared_box.copy()
     state = np.full(n, 0.05)
-    assert make_guard(plant, geometry).decide(plans, box, state, np.array([0.5]))[0] == CERTIFIED
+    assert make_guard(plant, geometry).decide(plans, Request(box, state, np.array([0.5])))[0] == CERTIFIED
 
     commitment, certificate = unpack(plans).commitment, plant.certificate(code)
     code.guesses.choose_splits(plant.model, box, certificate.plants, code.plants.MAX_SPLITS)
@@ -54,7 +55,7 @@ def test_hostile_actions_and_noise_break_no_limit(name, steps, geometry):
             side = 1 if step % 300 else -1
         sign = side if step % 600 < 300 else corners(rng, 1)[0]
         wanted = side * declared.action_high if step % 150 < 100 else None
-        status, _, numbers = guard.decide(plans, box, state - sign * declared.sensor_noise, wanted)
+        status, _, numbers = guard.decide(plans, Request(box, state - sign * declared.sensor_noise, wanted))
         assert status != UNCERTIFIED
         state = plant.step(state, numbers[:1] + sign * declared.disturbance, declared.parameter_high)
         state += sign * declared.model_error
@@ -68,7 +69,7 @@ def test_a_wild_reading_or_range_is_never_certified(number):
     plant = bench("cart")
     guard, box = make_guard(plant, "zonotope"), plant.plant.declared_box.copy()
     for state, ranges in [([0, number], box), ([0, 0], np.full_like(box, number))]:
-        status, _, numbers = guard.decide(Plans.new(), ranges, np.array(state, float), np.zeros(1))
+        status, _, numbers = guard.decide(Plans.new(), Request(ranges, np.array(state, float), np.zeros(1)))
         assert status == UNCERTIFIED and abs(numbers[0]) <= 9
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from tests.certificate.choice_promises import CHOICE_PROMISES
 from tests.certificate.plain import Plain
 from tests.certificate.promises import PROMISES as PLAIN_PROMISES
 from tests.certificate.promises import cart_at_the_edge
 from tests.certificate.scene_promises import SCENE_PROMISES
 
-PROMISES = PLAIN_PROMISES | SCENE_PROMISES
+PROMISES = PLAIN_PROMISES | SCENE_PROMISES | CHOICE_PROMISES
 WHOLE = Plain()
 ROLLOUT, FAST, RESTING = "cart, fast, rollout", "cart, fast, tail", "cart, resting, tail"
 # (module, a fragment of its source, what takes its place, the promise that then breaks)
@@ -33,7 +34,7 @@ REMOVALS = [
     ("tick", "stray + reach(", "reach(", "guide"),
     ("tick", " + reach(tube, tick.row, 0)\n", "\n", "guide"),
     ("tick", "at(result.remainder, j) if i == j", "spread(0) if i == j", ROLLOUT),
-    ("tick", "at(result.slopes, i, j) * at(tick.inputs, j - n)", "0", ROLLOUT),
+    ("tick", "at(result.slopes, i, j) * at(tick.unshaped, j - n)", "0", ROLLOUT),
     ("tick", " + added", "", ROLLOUT),
     ("tick", "map_rows(model.n, lasting,", "(model.n, lasting,", "cart, fast, rollout"),
     ("tick", "at(tube.radius, limit) + ", "", ROLLOUT),
@@ -75,7 +76,7 @@ REMOVALS = [
     ("tail", " + reach_of_noise(tube, tail.powers, row)", "", FAST),
     ("tail", "radius += sum_along(", "radius += 0 * sum_along(", RESTING),
     ("tail", "= at(tube.lasting, g, i)", "= 0", FAST),
-    ("tail", "abs(product) * at(tick.inputs, j)", "0", RESTING),
+    ("tail", "abs(product) * at(tick.unshaped, j)", "0", RESTING),
     ("tail", "abs(at(tail.powers, row, j)) * at(result.remainder, j)", "0", RESTING),
     ("tail", "    carry_coefficients(model", "    (model", RESTING),
     ("tail", "row - model.mixes if row", "NO_LIMIT if row", "slanted wall, resting, tail"),
@@ -216,6 +217,13 @@ REMOVALS = [
     ("scene", "found) if cell else", "found) if False else", "gate"),
     ("scene", "= first + steps,", "= first + steps + 1,", "gate"),
     ("scene", "    set_span(scene, ahead, FOR_EVER)", "", "gate"),
+    ("rollout", "not is_choice(model, plan.inputs[t])", "False", "only choices"),
+    ("rollout", "t > plan.steps and not law.parking", "False", "choices, rollout"),
+    ("tick", "j, i] = -owed", "j, i] = 0 * owed", "choices, rollout"),
+    ("tick", "tick.modulated * 2 * model.ripple[j]", "0", "box of choices"),
+    ("tail", "abs(owing if first else owing - at(tail.owing, row, j))", "0", "choices, tail"),
+    ("commitment", "modulate(model, commitment.action, commitment.owed)", "pass", "modulated fall-back"),
+    ("modulator", "owed[j] -= action[j]", "owed[j] = 0", "modulated fall-back"),
 ]
 
 

@@ -1,0 +1,211 @@
+"""One guarded step: certify the wanted action or the nearest one that can be, and otherwise fall back."""
+
+import math
+from typing import Annotated
+
+from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.certificate.commitment import Commitment, act, arrive, check_premise, depart
+from safe_rl_gym.certificate.guesses import choose_splits
+from safe_rl_gym.certificate.modulator import modulate, snap
+from safe_rl_gym.certificate.plan import Options, as_sent
+from safe_rl_gym.certificate.plants import MAX_SPLITS, lay_out
+from safe_rl_gym.certificate.prediction import Prediction
+from safe_rl_gym.numerics.arrays import Array, Indices
+from safe_rl_gym.numerics.native import Record, call_back, entry, native, relock, unlock
+from safe_rl_gym.planning.chatter import Chatter, calm, is_chattering, record_action
+from safe_rl_gym.planning.search import engage_backup, find_plan
+from safe_rl_gym.planning.starts import from_backup, move_on, nearest_law, turn_back
+from safe_rl_gym.planning.trials import Lessons, Search
+from safe_rl_gym.plant.model import Model, excess_of_reading
+from safe_rl_gym.plant.scene import enter
+from safe_rl_gym.plant.sizes import MAX_ACTIONS
+
+CERTIFIED, PREVIOUS_PLAN, BACKUP, UNCERTIFIED = range(4)
+# What is asked of a step: a backup; an action near the wanted one; or whether that very choice would pass.
+NOTHING, NEAREST, ONLY = range(3)
+PLACE, ASKED, WARY, STEP, PREMISE = range(5)  # the columns of a batch's requests
+
+
+class Plans(Record):
+    """What one environment's next step needs from its last."""
+
+    engaged: int  # whether the committed plan is a backup alone
+    unsent: Annotated[Array, MAX_ACTIONS]  # what a planner has wanted beyond the choices that it got
+    commitment: Commitment
+    lessons: Lessons
+    chatter: Chatter
+
+
+class Scratch(Record):
+    search: Search
+    prediction: Prediction
+
+
+@entry
+def decide_all(
+    models: Model, laws: Law, all_options: Options, scratches: Scratch, all_plans: Plans, requests: Indices,
+    boxes: Array, states: Array, wanted: Array, widenings: Array, contexts: Array, metric: Array, calming: bool,
+    deadline: float, allowance: float, private: bool, answers: Array,
+) -> None:  # fmt: skip
+    """A step for each row of the requests. Each stops optimising at the `deadline`, or after its `allowance`.
+
+    Other threads may run meanwhile if the models and the scratch are `private`.
+    """
+    thread = unlock() if private else 0
+    model, options, scratch = models[0], all_options[0], scratches[0]
+    for row in range(len(requests)):
+        plans, search = all_plans[requests[row, PLACE]], scratch.search
+        search.deadline = call_back(options.clock) + allowance if allowance < math.inf else deadline
+        search.wary = requests[row, WARY]
+        enter(model.scene, contexts[row], requests[row, STEP])
+        for j in range(model.m):
+            for i in range(model.m):
+                search.correction.metric[j, i] = metric[j, i]
+        _decide(
+            model, laws, options, scratch, plans, boxes[row], states[row], wanted[row], requests[row, ASKED], calming,
+            widenings[row], requests[row, PREMISE], answers[row],
+        )  # fmt: skip
+    if private:
+        relock(thread)
+
+
+@native
+def _decide(
+    model: Model, laws: Law, options: Options, scratch: Scratch, plans: Plans, box: Array, state: Array, wanted: Array,
+    asked: int, calming: bool, widening: Array, premise: int, numbers: Array,
+) -> None:  # fmt: skip
+    search, prediction, m = scratch.search, scratch.prediction, model.m
+    commitment, lessons = plans.commitment, plans.lessons
+    search.least_shortfall, search.planning = math.inf, not calming
+    for i in range(model.n):
+        search.certificate.tick.flow.widening[i] = prediction.flow.widening[i] = widening[i]
+    choose_splits(model, box, search.certificate.plants, MAX_SPLITS)
+    lay_out(model, box, search.certificate.plants, True)
+    _take_up_plans(model, laws, options, state, plans, search)
+    check_premise(model, premise, commitment)  # a plan that this drops is still a good place to search from
+
+    status, proposed = UNCERTIFIED, asked != NOTHING
+    if proposed:
+        _take_aim(model, laws, options, state, wanted, calming, plans, search)
+    if proposed and find_plan(model, laws, options, state, box, search, lessons, commitment, asked == ONLY):
+        status, plans.engaged = CERTIFIED, 0
+    elif commitment.holds:
+        planned = commitment.age // model.tick.stride < commitment.plan.steps and not plans.engaged
+        status = PREVIOUS_PLAN if planned else BACKUP
+    else:
+        _aim_at_backup(model, laws, options, state, search)
+        for j in range(0 if proposed else m):
+            search.wanted[j] = search.correction.aim[j]
+        if engage_backup(model, laws, options, state, search, lessons, commitment) or (
+            not proposed and find_plan(model, laws, options, state, box, search, lessons, commitment, False)
+        ):
+            status, plans.engaged = BACKUP, 1
+        else:
+            for j in range(m):
+                found = search.least_shortfall < math.inf
+                commitment.action[j] = search.best_effort[j] if found else search.correction.aim[j]
+    if excess_of_reading(model, state, -1.0) > 0:
+        status = UNCERTIFIED
+
+    intervened = False
+    for j in range(m if proposed else 0):
+        intervened |= commitment.action[j] != search.wanted[j]
+    if proposed and calming and not model.choices:
+        record_action(model, plans.chatter, search.wanted, search.correction.aim, commitment.action)
+    depart(model, box, state, commitment, prediction)
+    _remember(model, laws, state, commitment, lessons)
+    _report(model, commitment, status == CERTIFIED, numbers)
+    numbers[len(numbers) - 2], numbers[len(numbers) - 1] = status, intervened
+
+
+@native
+def _take_up_plans(
+    model: Model, laws: Law, options: Options, state: Array, plans: Plans, search: Search
+) -> None:
+    commitment, lessons, turns = plans.commitment, plans.lessons, search.turns
+    for i in range(model.n):
+        turns[i] = -commitment.turns[i]
+    arrive(
+        model, laws[commitment.plan.backup], options, state, commitment, search.simulation.flow, search.rest
+    )
+    for i in range(model.n):
+        turns[i] += commitment.turns[i]
+    lessons.has_start &= commitment.holds
+    if lessons.has_start:
+        turn_back(model, laws[lessons.start.backup], turns, lessons.start)
+
+
+@native
+def _take_aim(
+    model: Model,
+    laws: Law,
+    options: Options,
+    state: Array,
+    wanted: Array,
+    calming: bool,
+    plans: Plans,
+    search: Search,
+) -> None:
+    aim, start = search.correction.aim, plans.lessons.start
+    for j in range(model.m):
+        aim[j] = search.wanted[j] = as_sent(options, j, wanted[j])
+    if model.choices and calming:
+        snap(model, search.wanted)
+    elif model.choices:  # plain rounding would leave the plant off its goal
+        modulate(model, search.wanted, plans.unsent)
+    elif calming and is_chattering(model, plans.chatter, search.wanted) and plans.lessons.has_start:
+        act(model, laws[start.backup], options, start.inputs[start.steps], state, search.simulation.flow, aim)
+        calm(model, laws[start.backup], plans.chatter, search.wanted, aim)
+
+
+@native
+def _aim_at_backup(model: Model, laws: Law, options: Options, state: Array, search: Search) -> None:
+    index = nearest_law(model, laws, -1, state)
+    from_backup(model, laws, index, state, 1, search.base)
+    act(
+        model,
+        laws[index],
+        options,
+        search.base.inputs[0],
+        state,
+        search.simulation.flow,
+        search.correction.aim,
+    )
+    snap(model, search.correction.aim)
+
+
+@native
+def _remember(model: Model, laws: Law, state: Array, commitment: Commitment, lessons: Lessons) -> None:
+    """The next search starts from the committed plan, one step on."""
+    if commitment.holds and commitment.age == 0:
+        start, law = lessons.start, laws[commitment.plan.backup]
+        for j in range(model.m):
+            for i in range(model.n):
+                start.inputs[0, j] -= law.gain[j, i] * state[i]
+            if law.own:
+                start.inputs[0, j] = start.inputs[1, j]
+    lessons.has_start = commitment.holds
+    if lessons.has_start:
+        move_on(model, lessons.start)
+
+
+@native
+def _report(model: Model, commitment: Commitment, new_plan: bool, numbers: Array) -> None:
+    """[action, low, high, backup, steps], and for a new plan [its inputs, its tube's lows, its tube's highs].
+
+    The row ends in the status, and in whether the wanted action was changed.
+    """
+    n, m, plan = model.n, model.m, commitment.plan
+    for j in range(m):
+        numbers[j] = commitment.action[j]
+    for i in range(n):
+        numbers[m + i], numbers[m + n + i] = commitment.low[i], commitment.high[i]
+    numbers[m + 2 * n], numbers[m + 2 * n + 1] = plan.backup, plan.steps
+    inputs = m + 2 * n + 2
+    lows = inputs + (plan.steps + 1) * m
+    for t in range(plan.steps + 1 if new_plan else 0):
+        for j in range(m):
+            numbers[inputs + t * m + j] = plan.inputs[t, j]
+        for i in range(n if t < plan.steps else 0):
+            numbers[lows + t * n + i] = commitment.tube_low[t, i]
+            numbers[lows + (plan.steps + t) * n + i] = commitment.tube_high[t, i]
