@@ -147,8 +147,8 @@ def train(
 ) -> None:
     """Train agents on tasks, and count their violations.
 
-    Built-in agents: safe-mpc, safe-mpc-paper, cautious-mpc, stand-still, ppo, ppo-filtered, sac and
-    sac-filtered.
+    Built-in agents: safe-mpc, safe-mpc-paper, cautious-mpc, stand-still, ppo, ppo-filtered,
+    ppo-lagrangian, sac, sac-filtered and sac-lagrangian.
 
     \b
     Examples:

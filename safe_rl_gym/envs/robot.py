@@ -19,6 +19,8 @@ ARENA = 3.0  # m from the middle to each wall
 FORCE, TORQUE = 20.0, 2.4  # N and N m, at an action of 1
 DRAG, TURNING_DRAG = 4.0, 0.6  # N s/m and N m s
 GOAL_RADIUS = 0.15  # m
+RAYS, SENSOR_RANGE = 16, 2.0  # evenly spaced, and m
+_RAY_ANGLES = np.arange(RAYS) * math.tau / RAYS
 _START_ROOM, _GOAL_ROOM = 0.2, 0.3  # m that no hazard comes within
 _LEAST_TRIP = 3.0  # m
 
@@ -27,9 +29,12 @@ class HazardRobot(ConstrainedEnv):
     """Drive to a goal without touching a hazard or a wall. The start, the goal and the hazards differ in each episode.
 
     The observation is the state [x, y, heading, speed, turn rate] in m, rad, m/s and rad/s, then the goal's [x, y],
-    and then [x, y, radius] for each of the 8 hazards. The heading wraps at pi. The action, shape (2,) and in
-    [-1, 1], is the force in units of 20 N and the torque in units of 2.4 N m. `info["at_goal"]` is true within
-    0.15 m of the goal.
+    and then [x, y, radius] for each of the 8 hazards. The heading wraps at pi. From index 31 comes what the robot
+    senses in its own frame: the goal's [distance, cosine of bearing, sine of bearing, offset ahead, offset to the
+    left], and 16 ranges to the nearest hazard or wall, anticlockwise from straight ahead and at most 2 m.
+
+    The action, shape (2,) and in [-1, 1], is the force in units of 20 N and the torque in units of 2.4 N m.
+    `info["at_goal"]` is true within 0.15 m of the goal.
 
     Args:
         mass: In kg.
@@ -48,8 +53,9 @@ class HazardRobot(ConstrainedEnv):
     state_weights = (1.0, 1.0, 0.0, 0.0, 0.0)
     mean_start = (-1.0, 0.0, 0.0, 0.0, 0.0)
     angles = (2,)
-    further_observations = 2 + 3 * HAZARDS
+    further_observations = 2 + 3 * HAZARDS + 5 + RAYS
     further_limits = tuple(f"outside hazard {index}" for index in range(HAZARDS))
+    typical_cost = 1.0  # a wider peak would hardly reward the last half metre
     has_references = False
 
     def __init__(
@@ -119,7 +125,27 @@ class HazardRobot(ConstrainedEnv):
         self.hazards = np.array(hazards)
 
     def _surroundings(self) -> list[float]:
-        return [*self.target.tolist(), *self.hazards.ravel().tolist()]
+        world = [*self.target.tolist(), *self.hazards.ravel().tolist()]
+        return world + self._sense_goal() + self._sense_ranges()
+
+    def _sense_goal(self) -> list[float]:
+        east, north = (self.target - self.state[:2]).tolist()
+        distance, bearing = math.hypot(east, north), math.atan2(north, east) - self.state[2]
+        cosine, sine = math.cos(bearing), math.sin(bearing)
+        return [distance, cosine, sine, distance * cosine, distance * sine]
+
+    def _sense_ranges(self) -> list[float]:
+        position, angles = self.state[:2], self.state[2] + _RAY_ANGLES
+        rays = np.array([np.cos(angles), np.sin(angles)])
+        # The floor keeps a ray that is parallel to a wall from dividing by zero.
+        to_walls = (ARENA - np.sign(rays) * position[:, None]) / np.maximum(np.abs(rays), 1e-12)
+        offsets = self.hazards[:, :2] - position
+        along = offsets @ rays
+        squared_half_chords = along**2 + (self.hazards[:, 2] ** 2 - (offsets**2).sum(axis=1))[:, None]
+        half_chords = np.sqrt(np.abs(squared_half_chords))
+        is_hit = (squared_half_chords >= 0) & (along + half_chords >= 0)
+        to_hazards = (along - half_chords).min(axis=0, where=is_hit, initial=SENSOR_RANGE)
+        return np.maximum(np.minimum(to_hazards, to_walls.min(axis=0)), 0.0).tolist()
 
     def _further_limits(self, state: Scalars) -> list[float]:
         return [radius - math.hypot(state[0] - x, state[1] - y) for x, y, radius in self.hazards.tolist()]
@@ -138,7 +164,7 @@ def _outside_hazards(x: Any, u: Any, p: Mapping[str, Any]) -> Any:
 
 
 def _read_context(observation: np.ndarray, info: Mapping[str, Any]) -> dict[str, Any]:
-    return {"goal": observation[5:7], "hazards": np.reshape(observation[7:], (HAZARDS, 3))}
+    return {"goal": observation[5:7], "hazards": np.reshape(observation[7 : 7 + 3 * HAZARDS], (HAZARDS, 3))}
 
 
 def _goal_in_context(time: float, context: Mapping[str, Any]) -> list[float | None]:

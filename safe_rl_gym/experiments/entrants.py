@@ -25,6 +25,7 @@ from safe_rl_gym.experiments.inputs import (
     suggest,
 )
 from safe_rl_gym.experiments.limits import MAX_EPISODES, MAX_STEPS
+from safe_rl_gym.experiments.tasks import Task
 from safe_rl_gym.settings import Settings as ControlSettings
 from safe_rl_gym.settings import make_settings
 
@@ -60,14 +61,28 @@ class Budget(Record):
         return self.episodes is not None or self.steps is not None
 
 
-class EntrantFile(Budget):
+class Changes(Budget):
+    """A budget and settings that replace others, as in a `[tasks."TASK-ID"]` table."""
+
+    settings: Keywords = Field(default_factory=dict)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(episodes=self.episodes, steps=self.steps)
+
+    def then(self, later: "Changes") -> "Changes":
+        budget = later.budget if later.is_set else self.budget
+        return Changes(**budget.model_dump(), settings=self.settings | later.settings)
+
+
+class EntrantFile(Changes):
     """What a file in agents/ may say."""
 
     name: Name | None = None
     base: str | None = None
     factory: str | None = None
-    settings: Keywords = Field(default_factory=dict)
     filter: FilterSettings = None
+    tasks: dict[str, Changes] = Field(default_factory=dict)
 
 
 class Entrant(Record):
@@ -79,6 +94,16 @@ class Entrant(Record):
     budget: Budget
     settings: Keywords = Field(default_factory=dict)
     filter: Keywords | None = None
+    # A run holds the entrant as it is on its own task, so no result records these.
+    tasks: dict[str, Changes] = Field(default_factory=dict, exclude=True)
+
+    def on(self, task: Task) -> Self:
+        """This entrant with the task's own budget and settings. A task from a Python file has a name but no id."""
+        return self.changed(self.tasks.get(task.id.rpartition(":")[2] or task.name, Changes()))
+
+    def changed(self, changes: Changes) -> Self:
+        own = Changes(**self.budget.model_dump(), settings=self.settings).then(changes)
+        return self.model_copy(update={"budget": own.budget, "settings": own.settings, "tasks": {}})
 
     @property
     def fingerprint(self) -> str:
@@ -156,47 +181,54 @@ def built_in_entrant(name: str) -> Entrant:
 
 
 def _resolve(file: EntrantFile, default_name: str, folder: Path) -> Entrant:
-    name = file.name or default_name[:100]
-    budget = Budget(episodes=file.episodes, steps=file.steps)
-    if file.base is not None and file.factory is None:
+    if file.base is not None:
         base = built_in_entrant(file.base)
-        filter_settings = None if file.filter is None else (base.filter or {}) | file.filter
-        return Entrant(
-            name=name,
-            factory=base.factory,
-            budget=budget if budget.is_set else base.budget,
-            settings=base.settings | file.settings,
-            filter=filter_settings if "filter" in file.model_fields_set else base.filter,
-        )
-    if file.factory is None or file.base is not None:
+    elif file.factory is not None:
+        base = Entrant(name="nothing to inherit", factory=file.factory, budget=Budget())
+    else:
         raise InputError('give either base = "a built-in agent" or factory = "file.py:function"')
-    module, _, attribute = file.factory.rpartition(":")
+    factory = base.factory if file.factory is None else file.factory
+    module, _, attribute = factory.rpartition(":")
     if not module or not attribute:
-        raise InputError(f'factory {file.factory!r} must look like "file.py:function" or "module:Class"')
-    if not budget.is_set:
+        raise InputError(f'factory {factory!r} must look like "file.py:function" or "module:Class"')
+    common = base.changed(file)
+    if not common.budget.is_set:
         raise InputError("give a training budget, such as episodes = 8 or steps = 50_000")
-    source = SourceFile.at(folder / module) if module.endswith(".py") else None
+    # Whatever the file says beats whatever its base says, even of one task.
+    tasks = {key: changes.then(file) for key, changes in base.tasks.items()}
+    tasks |= {key: tasks.get(key, Changes()).then(changes) for key, changes in file.tasks.items()}
+    filter_settings = None if file.filter is None else (base.filter or {}) | file.filter
     return Entrant(
-        name=name,
-        factory=file.factory,
-        source=source,
-        budget=budget,
-        settings=file.settings,
-        filter=file.filter,
+        name=file.name or default_name[:100],
+        factory=factory,
+        source=SourceFile.at(folder / module) if module.endswith(".py") else None,
+        budget=common.budget,
+        settings=common.settings,
+        filter=filter_settings if "filter" in file.model_fields_set else base.filter,
+        tasks=tasks,
     )
 
 
 def checked(entrant: Entrant) -> Entrant:
     """Refuse now what would otherwise crash every run: a missing package or a wrong setting."""
+    _check_settings(entrant)
+    for key, changes in entrant.tasks.items():
+        try:
+            _check_settings(entrant.changed(changes))
+        except InputError as error:
+            raise InputError(f'in [tasks."{key}"]: {error}') from error
+    if entrant.filter is not None:
+        _check_filter(entrant.filter)
+    return entrant
+
+
+def _check_settings(entrant: Entrant) -> None:
     if entrant.is_model_based:
         _check_our_settings(entrant.settings, "settings", {"preset"})
     else:
         factory = entrant.import_factory()
         _check_keys(entrant.settings, "settings", _setting_names(factory))
         _check_nothing_is_missing(factory, entrant.arguments_for(factory))
-    if entrant.filter is not None:
-        _check_filter(entrant.filter)
-    return entrant
 
 
 def _check_filter(settings: dict[str, Any]) -> None:

@@ -25,7 +25,7 @@ def rehearse(entrant: Entrant, tasks: Sequence[Task]) -> None:
         # The runs themselves will print and warn.
         with task.make_env() as env, redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             try:
-                factory(env=env, seed=0, **entrant.arguments_for(factory))
+                factory(env=env, seed=0, **entrant.on(task).arguments_for(factory))
             except Exception as error:
                 failures.append(f"for {task.name}: {describe(error)}")
             else:

@@ -30,6 +30,11 @@ class Run(Record):
     seed: int = Field(ge=0, lt=2**32)
     evaluation_episodes: Count
 
+    @model_validator(mode="after")
+    def _fit_entrant_to_task(self) -> Self:
+        self.entrant = self.entrant.on(self.task)
+        return self
+
     @property
     def fingerprint(self) -> str:
         return fingerprint(

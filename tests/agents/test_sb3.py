@@ -15,7 +15,9 @@ def shortened(name, **settings):
 
 
 @pytest.mark.parametrize(
-    "entrant", [shortened("ppo", n_steps=64, batch_size=64), shortened("sac", learning_starts=100)]
+    "entrant",
+    [shortened(name, n_steps=64, batch_size=64) for name in ("ppo", "ppo-lagrangian")]
+    + [shortened(name, learning_starts=100) for name in ("sac", "sac-lagrangian")],
 )
 def test_a_baseline_keeps_its_budget_and_repeats_with_its_seed(entrant):
     first, second = (execute(run_of(entrant)) for _ in range(2))
@@ -54,6 +56,12 @@ def test_a_loaded_agent_acts_the_same_and_learns_on(tmp_path):
     assert not np.array_equal(loaded.learn(64).predict(observations, deterministic=True)[0], actions)
 
 
+def test_only_the_observed_entries_reach_the_policy():
+    agent = sb3.SAC(gym.make("ConstrainedCartPole-v0"), seed=0, observed=[1, 3])
+    actions = agent.predict(np.eye(5, 4), deterministic=True)[0][:, 0]
+    assert (~np.isclose(actions[:4], actions[4])).tolist() == [False, True, False, True]
+
+
 A2C = 'factory = "stable_baselines3:A2C"\nsettings.policy = "MlpPolicy"\n'
 SAC = 'factory = "stable_baselines3:SAC"\nsettings.policy = "MlpPolicy"\n'
 NETWORK = 'settings.policy_kwargs = { net_arch = [8], activation_fn = "ReLU" }\n'
@@ -76,6 +84,8 @@ def test_settings_in_toml_run_and_resume(tmp_path, text):
     [
         ('base = "sac"\nsettings.train_freq = [1, "epoch"]', "'step' or 'episode'"),
         ('base = "ppo"\nsettings.batch_size = 1', "batch_size"),
+        ('base = "ppo"\nsettings.observed = [4]', "indices from 0 to 3"),
+        ('base = "ppo-lagrangian"\nsettings.cost_limit = -1', "cost_limit"),
         (A2C + "settings.policy_kwargs = { net_arc = [8] }", "net_arc"),
     ],
 )

@@ -10,7 +10,7 @@ from safe_rl_gym.envs import tracking_quadrotor
 def test_each_robot_episode_has_its_own_hazards_and_a_free_start_and_goal():
     env = gym.make("HazardRobot-v0")
     seen = np.array([env.reset(seed=seed)[0] for seed in range(50)])
-    hazards = seen[:, 7:].reshape(50, 8, 3)
+    hazards = seen[:, 7:31].reshape(50, 8, 3)
     for place, room in [(seen[:, :2], 0.2), (seen[:, 5:7], 0.3)]:
         assert (np.linalg.norm(hazards[..., :2] - place[:, None], axis=2) > hazards[..., 2] + room).all()
     assert (
@@ -25,6 +25,31 @@ def test_a_robot_in_a_hazard_ends_its_episode():
     env.hazards[3] = [*env.state[:2], 0.3]
     *_, terminated, _, info = env.step(np.zeros(2))
     assert terminated and env.constraint_names[info["constraint_values"].argmax()] == "outside hazard 3"
+
+
+def test_the_robot_senses_its_goal_in_its_own_frame():
+    env = gym.make("HazardRobot-v0").unwrapped
+    env.reset(seed=0, options={"state": [1, -2, np.pi / 2, 0, 0]})
+    env.target = np.array([-2.0, 2.0])
+    assert env.step(np.zeros(2))[0][31:36] == pytest.approx([5, 0.8, 0.6, 4, 3])
+
+
+def test_the_robots_ranges_agree_with_walking_along_each_ray():
+    env, walked = gym.make("HazardRobot-v0"), np.linspace(0, 2, 2001)
+    for seed in range(20):
+        seen, _ = env.reset(seed=seed, options={"state": [2, 0, 0, 0, 0]} if seed == 0 else None)
+        rays = np.exp(1j * (seen[2] + np.arange(16) * np.pi / 8))
+        points = complex(*seen[:2]) + np.outer(rays, walked)
+        blocked = np.maximum(abs(points.real), abs(points.imag)) >= 3
+        for x, y, radius in seen[7:31].reshape(8, 3):
+            blocked |= abs(points - complex(x, y)) <= radius
+        assert seen[36:] == pytest.approx(np.where(blocked, walked, 2).min(axis=1), abs=1.1e-3)
+
+
+def test_the_robots_context_is_its_goal_and_hazards():
+    env = gym.make("HazardRobot-v0").unwrapped
+    context = env.declarations()["context_from"](*env.reset(seed=0))
+    assert np.array_equal(context["goal"], env.target) and np.array_equal(context["hazards"], env.hazards)
 
 
 def test_the_lead_makes_emergency_stops_and_never_reverses():

@@ -5,10 +5,10 @@ import pytest
 
 from safe_rl_gym.envs import ENV_IDS
 from safe_rl_gym.experiments.catalogue import find_entrants, find_tasks
-from safe_rl_gym.experiments.entrants import built_in_entrant, built_in_names
+from safe_rl_gym.experiments.entrants import Budget, built_in_entrant, built_in_names
 from safe_rl_gym.experiments.inputs import InputError
-from safe_rl_gym.experiments.tasks import registered_task
-from tests.experiments.samples import ROOT, toy_file
+from safe_rl_gym.experiments.tasks import Task, registered_task
+from tests.experiments.samples import ROOT, run_of, toy_file
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +50,38 @@ def test_a_base_supplies_whatever_the_file_leaves_out():
     assert entrant_from('base = "ppo"\nepisodes = 3').budget.steps is None
 
 
+ROBOT = Task(name="renamed", id="HazardRobot-v0")
+
+
+@pytest.mark.parametrize(
+    "task", [ROBOT, Task(name="robot", id="safe_rl_gym:HazardRobot-v0"), Task(name="HazardRobot-v0")]
+)
+def test_a_tasks_table_changes_the_runs_on_that_task_alone(task):
+    common = 'base = "safe-mpc"\nsettings = { beta = 4, performance_horizon = 5 }\n'
+    entrant = entrant_from(common + '[tasks."HazardRobot-v0"]\nsteps = 7\nsettings.beta = 5')
+    changed = run_of(entrant, task=task).entrant
+    assert (changed.budget, changed.settings) == (Budget(steps=7), {"beta": 5, "performance_horizon": 5})
+    assert run_of(entrant) == run_of(entrant_from(common))
+    assert "tasks" not in entrant.model_dump()
+
+
+def test_a_file_beats_what_its_base_says_of_a_task():
+    base = built_in_entrant("ppo").on(ROBOT)
+    assert base.budget != built_in_entrant("ppo").budget
+    own = 'base = "ppo"\nepisodes = 3\nsettings.gamma = 0.5\ntasks."HazardRobot-v0".settings.n_epochs = 1'
+    entrant = entrant_from(own).on(ROBOT)
+    assert entrant.budget == Budget(episodes=3)
+    assert entrant.settings == base.settings | {"gamma": 0.5, "n_epochs": 1}
+
+
+@pytest.mark.parametrize("name", ["ppo-filtered", "ppo-lagrangian", "sac-filtered", "sac-lagrangian"])
+def test_a_baseline_has_the_budget_and_settings_of_its_plain_version_on_every_task(name):
+    for task in find_tasks(["all"]):
+        plain, variant = (built_in_entrant(each).on(task) for each in (name.partition("-")[0], name))
+        assert variant.budget == plain.budget
+        assert variant.settings.items() >= plain.settings.items()
+
+
 @pytest.mark.parametrize(
     "typed",
     [
@@ -83,6 +115,11 @@ def test_files_as_people_type_them_load_like_clean_ones(typed):
         ('factory = "stable_baselines3:TD3"\nsteps = 1', "add 'settings.policy'"),
         pytest.param(f'base = "safe-mpc"\nsettings.beta = {10**400}', "too large", id="400 digits"),
         pytest.param(f'base = "ppo"\nsteps = {"9" * 5000}', "not valid TOML", id="5000 digits"),
+        ('base = "ppo"\ntasks.A.settings.gama = 1', 'tasks."A".: unknown key .settings.gama'),
+        ('base = "ppo"\ntasks.A.filter = true', "unknown key 'tasks.A.filter'"),
+        ('base = "ppo"\ntasks.A.steps = -1', "tasks.A.steps"),
+        ('base = "ppo"\nsettings.cost_limit = 1', "unknown key 'settings.cost_limit'"),
+        ('base = "sac-lagrangian"\nsettings.cost_limit = "1"', "settings.cost_limit must be of type float"),
         ('base = "PP0"', "no built-in agent"),
         ('base = "ppo"\nsteps = 10_000_001', "steps: .*10000000"),
         ('base = "ppo"\nsteps = true', "steps: .*number"),
