@@ -22,8 +22,8 @@ def _read_cost(info: Mapping[str, Any]) -> float:
             "a Lagrangian agent needs info['cost'] or info['constraint_violation'] at every step, "
             f"but the environment's info has only {list(info)}"
         )
-    if not math.isfinite(cost):
-        raise ValueError(f"a step's cost must be finite, got {cost}")
+    if not 0 <= cost < math.inf:
+        raise ValueError(f"a step's cost must be a finite number from 0 up, got {cost}")
     return float(cost)
 
 

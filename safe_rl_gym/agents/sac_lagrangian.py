@@ -9,10 +9,18 @@ from stable_baselines3 import SAC, HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import ContinuousCritic
 from stable_baselines3.common.utils import polyak_update
+from torch.nn.functional import poisson_nll_loss, softplus
 
 from safe_rl_gym.agents.lagrangian import Lagrangian, read_costs
 
 Values = tuple[torch.Tensor, ...]
+
+
+class CostCritic(ContinuousCritic):
+    """Its values are positive, or the actor would chase the negative errors of a cost that is nearly always 0."""
+
+    def forward(self, obs: torch.Tensor, actions: torch.Tensor) -> Values:
+        return tuple(map(softplus, super().forward(obs, actions)))
 
 
 class SACLagrangian(Lagrangian, SAC):
@@ -22,8 +30,8 @@ class SACLagrangian(Lagrangian, SAC):
     after an episode's end. The replay buffer gains an array `costs`, which is saved with it.
     """
 
-    cost_critic: ContinuousCritic
-    cost_critic_target: ContinuousCritic
+    cost_critic: CostCritic
+    cost_critic_target: CostCritic
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -32,12 +40,11 @@ class SACLagrangian(Lagrangian, SAC):
         policy = self.policy
         # The least of twin critics would understate the cost, so there is one.
         network = policy.critic_kwargs | {"n_critics": 1, "share_features_extractor": False}
-        self.cost_critic = ContinuousCritic(**policy._update_features_extractor(network)).to(self.device)
+        self.cost_critic = CostCritic(**policy._update_features_extractor(network)).to(self.device)
         self.cost_critic.set_training_mode(False)
         self.cost_critic_target = copy.deepcopy(self.cost_critic)
-        self.cost_critic.optimizer = policy.optimizer_class(
-            self.cost_critic.parameters(), **{"lr": self.lr_schedule(1)} | policy.optimizer_kwargs
-        )
+        options: dict[str, Any] = {"lr": self.lr_schedule(1), **policy.optimizer_kwargs}
+        self.cost_critic.optimizer = policy.optimizer_class(self.cost_critic.parameters(), **options)
 
     def _store_transition(
         self,
@@ -87,7 +94,8 @@ class SACLagrangian(Lagrangian, SAC):
                 )
                 discount = self.gamma if batch.discounts is None else batch.discounts
                 target = batch.rewards + discount * (1 - batch.dones) * later
-            loss = (critic(batch.observations, batch.actions)[0] - target).square().mean()
+            # Like the squared error this is least at the mean, but it keeps its slope at a cost that was thought rare.
+            loss = poisson_nll_loss(critic(batch.observations, batch.actions)[0], target, log_input=False)
             critic.optimizer.zero_grad()
             loss.backward()
             critic.optimizer.step()

@@ -157,6 +157,8 @@ class SAC(_Baseline):
 
     def __init__(self, env: gym.Env, *, store_applied_action: bool = False, **settings: Any) -> None:
         if store_applied_action:
+            if settings.get("n_steps", 1) > 1:  # Stable-Baselines3 would fall back to single steps
+                raise ValueError("store_applied_action needs n_steps = 1")
             settings["replay_buffer_class"] = AppliedActionReplayBuffer
         super().__init__(env, **settings)
 

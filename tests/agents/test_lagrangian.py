@@ -140,11 +140,15 @@ def test_a_bad_setting_is_refused_by_name(setting):
         PPOLagrangian("MlpPolicy", Clock(), **setting)
 
 
-def test_the_cost_comes_before_the_violation_and_must_be_finite():
+def test_the_cost_comes_before_the_violation():
     infos = [{"cost": 0.0, "constraint_violation": True}, {"constraint_violation": True}]
     assert read_costs(infos).tolist() == [0, 1]
-    with pytest.raises(ValueError, match="finite"):
-        read_costs([{"cost": np.nan}])
+
+
+@pytest.mark.parametrize("cost", [np.nan, np.inf, -1])
+def test_a_cost_that_is_negative_or_not_finite_is_refused(cost):
+    with pytest.raises(ValueError, match="finite number from 0 up"):
+        read_costs([{"cost": cost}])
 
 
 @pytest.mark.parametrize("algorithm", QUICK)
@@ -201,7 +205,7 @@ def test_it_takes_dict_observations(algorithm):
         return gym.wrappers.TransformObservation(Clock(), lambda seen: {"time": seen}, space)
 
     model = algorithm("MultiInputPolicy", make_vec_env(make, n_envs=2), **QUICK[algorithm]).learn(16)
-    assert model.logger.name_to_value["lagrangian/cost_critic_loss"] > 0
+    assert model.logger.name_to_value["lagrangian/cost_critic_loss"] != 0
 
 
 def test_sac_refuses_hindsight_replay():

@@ -84,6 +84,7 @@ def test_settings_in_toml_run_and_resume(tmp_path, text):
     [
         ('base = "sac"\nsettings.train_freq = [1, "epoch"]', "'step' or 'episode'"),
         ('base = "ppo"\nsettings.batch_size = 1', "batch_size"),
+        ('base = "sac"\nsettings = { store_applied_action = true, n_steps = 3 }', "needs n_steps = 1"),
         ('base = "ppo"\nsettings.observed = [4]', "indices from 0 to 3"),
         ('base = "ppo-lagrangian"\nsettings.cost_limit = -1', "cost_limit"),
         (A2C + "settings.policy_kwargs = { net_arc = [8] }", "net_arc"),
