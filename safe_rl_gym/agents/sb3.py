@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import warnings
 from contextlib import suppress
 from typing import Any, ClassVar, Self
 
@@ -90,7 +91,10 @@ class _Baseline:
     def load(cls, path: str | os.PathLike[str], env: gym.Env) -> Self:
         """This unpickles, which can run any code: load only files that you trust."""
         agent = cls.__new__(cls)
-        agent.model = cls.algorithm.load(os.fspath(path), device="cpu")
+        with warnings.catch_warnings():
+            # A false alarm: that buffer was its own choice, and the saved keywords hold n_steps.
+            warnings.filterwarnings("ignore", message="`n_steps=.*is ignored.*`NStepReplayBuffer`")
+            agent.model = cls.algorithm.load(os.fspath(path), device="cpu")
         agent._normalizer = agent.model.__dict__["normalizer"]
         agent._normalizer.set_venv(DummyVecEnv([lambda: env]))
         agent.model.set_env(agent._normalizer)

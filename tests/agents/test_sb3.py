@@ -56,6 +56,13 @@ def test_a_loaded_agent_acts_the_same_and_learns_on(tmp_path):
     assert not np.array_equal(loaded.learn(64).predict(observations, deterministic=True)[0], actions)
 
 
+@pytest.mark.filterwarnings("error:.*n_steps")
+def test_a_loaded_sac_keeps_its_returns_of_several_steps(tmp_path):
+    env = gym.make("ConstrainedCartPole-v0")
+    sb3.SAC(env, n_steps=3).save(tmp_path / "agent")
+    assert sb3.SAC.load(tmp_path / "agent", env).model.replay_buffer.n_steps == 3
+
+
 def test_only_the_observed_entries_reach_the_policy():
     agent = sb3.SAC(gym.make("ConstrainedCartPole-v0"), seed=0, observed=[1, 3])
     actions = agent.predict(np.eye(5, 4), deterministic=True)[0][:, 0]
