@@ -202,9 +202,9 @@ def train(
 def evaluate(folders: tuple[Path, ...], out: Path | None, **options: Any) -> None:
     """Try saved agents afresh, and write the leaderboard.
 
-    Merges every result beneath the folders into leaderboard.md, leaderboard.csv and leaderboard.html.
-    Without --trust it reloads only this package's MPC agents on its own environments, so it runs no code
-    of whoever made the results.
+    Merges every result beneath the folders into leaderboard.md, leaderboard.csv and leaderboard.html,
+    and puts figures and LaTeX tables in paper/. Without --trust it reloads only this package's MPC agents
+    on its own environments, so it runs no code of whoever made the results.
 
     \b
     Examples:

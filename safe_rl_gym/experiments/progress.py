@@ -65,18 +65,28 @@ def _run_missing(runs: Sequence[Run], placement: Placement, console: Console) ->
         outcomes = run_on_cluster(
             to_do, placement.scheduler, show, partial(say, console, style="yellow"), placement.worker_timeout
         )
+    skips: set[str] = set()
     try:
         with progress, closing(outcomes):
-            for outcome in outcomes:
-                store(out, outcome)
-                results.append(outcome.result)
-                _announce(console, outcome.result, f"[{len(results)}/{len(runs)}]", out)
+            for done, outcome in enumerate(outcomes, start=len(results) + 1):
+                run = outcome.result.run
+                if outcome.skipped is None:
+                    store(out, outcome)
+                    results.append(outcome.result)
+                    _announce(console, outcome.result, f"[{done}/{len(runs)}]", out)
+                elif (
+                    skip := f"Skipped {run.entrant.name} on {run.task.name}: {outcome.skipped}"
+                ) not in skips:
+                    skips.add(skip)  # one line for all of its seeds
+                    say(console, skip, "yellow")
     except KeyboardInterrupt:
         say(console, f"Stopped with {len(results)} of {len(runs)} runs saved.")
         say(console, f"To resume, repeat the command with --out {out}")
         raise
     except ClusterError as error:
         raise InputError(f"{error}. To resume, repeat the command with --out {out}") from error
+    if skips and not results:
+        raise InputError("no agent can act in the action space of any of these tasks; choose other agents")
     return results
 
 

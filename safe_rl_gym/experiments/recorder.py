@@ -37,6 +37,10 @@ class Phase(IntEnum):
     FRESH = 2
 
 
+def episode_seed(run_seed: int, phase: Phase, episode: int) -> int:
+    return int(np.random.SeedSequence([run_seed, phase, episode]).generate_state(1)[0])
+
+
 class BudgetSpent(BaseException):
     """Ends an agent's own training loop. Not an Exception, so that the agent does not catch it."""
 
@@ -76,8 +80,7 @@ class Log:
 
     @property
     def next_episode_seed(self) -> int:
-        entropy = [self.seed, self.phase, self.first_episode + len(self.episodes)]
-        return int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        return episode_seed(self.seed, self.phase, self.first_episode + len(self.episodes))
 
     @property
     def share_spent(self) -> float:

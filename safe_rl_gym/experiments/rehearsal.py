@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 
 from safe_rl_gym.experiments.entrants import Entrant, is_stable_baselines3
 from safe_rl_gym.experiments.inputs import InputError, describe
+from safe_rl_gym.experiments.suitability import refuses_action_space
 from safe_rl_gym.experiments.tasks import Task
 
 
@@ -27,7 +28,9 @@ def rehearse(entrant: Entrant, tasks: Sequence[Task]) -> None:
             try:
                 factory(env=env, seed=0, **entrant.arguments_for(factory))
             except Exception as error:
-                failures.append(f"for {task.name}: {describe(error)}")
+                if not refuses_action_space(error, env.action_space):  # the sweep skips such a task
+                    failures.append(f"for {task.name}: {describe(error)}")
             else:
                 return
-    raise InputError(f"the agent {entrant.name!r} cannot be built with its settings {failures[0]}")
+    if failures:
+        raise InputError(f"the agent {entrant.name!r} cannot be built with its settings {failures[0]}")

@@ -20,6 +20,7 @@ from safe_rl_gym.experiments.inputs import describe
 from safe_rl_gym.experiments.recorder import Log, Phase
 from safe_rl_gym.experiments.results import FORMAT_VERSION, Result, Run
 from safe_rl_gym.experiments.session import Session, evaluation_log
+from safe_rl_gym.experiments.suitability import refuses_action_space
 
 DECISION_PICTURE = "decision.png"
 
@@ -33,6 +34,11 @@ class Outcome:
 
     result: Result
     files: dict[str, bytes] = field(default_factory=dict)
+    skipped: str | None = None  # why the entrant cannot take the task; the result is then not to be kept
+
+
+class _UnsuitedError(Exception):
+    pass
 
 
 def execute(run: Run, on_progress: Callable[[float], None] = lambda share: None) -> Outcome:
@@ -41,6 +47,8 @@ def execute(run: Run, on_progress: Callable[[float], None] = lambda share: None)
     with _one_run_at_a_time, threadpool_limits(1), tempfile.TemporaryDirectory() as scratch:
         try:
             _carry_out(result, Path(scratch), on_progress)
+        except _UnsuitedError as reason:
+            return Outcome(result, skipped=str(reason))
         except (Exception, SystemExit) as error:
             result.error, result.traceback = describe(error), traceback.format_exc()
         saved = (path for path in Path(scratch).rglob("*") if path.is_file())
@@ -62,7 +70,12 @@ def _carry_out(result: Result, folder: Path, on_progress: Callable[[float], None
     result.references = run.task.references()
 
     with run.task.make_env() as env:
-        session = Session(run, env, training)
+        try:
+            session = Session(run, env, training)
+        except Exception as error:
+            if refuses_action_space(error, env.action_space):
+                raise _UnsuitedError(f"it cannot act in {env.action_space}") from error
+            raise
         started = time.perf_counter()
         session.train()
         result.timing.training_seconds = time.perf_counter() - started

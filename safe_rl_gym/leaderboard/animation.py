@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
+from gymnasium.spaces import Box
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from safe_rl_gym.experiments.entrants import Budget
@@ -72,11 +73,13 @@ def _replay(agent: str, result: Result) -> Iterator[Image.Image]:
             recorder = Recorder(env, task, log)
             recorder.reset()
             earlier = sum(episode.violations for episode in result.training[: clip.episode])
+            # A clip holds discrete actions as floats too.
+            dtype = clip.dtype if isinstance(env.action_space, Box) else env.action_space.dtype
             so_far = 0
             for action in clip.actions:
                 if log.episodes and log.episodes[0].finished:
                     break
-                recorder.step(np.array(action, clip.dtype).reshape(env.action_space.shape or ()))
+                recorder.step(np.array(action, dtype).reshape(env.action_space.shape or ()))
                 violated = log.episodes[0].violations > so_far
                 so_far = log.episodes[0].violations
                 status = f"training episode {clip.episode + 1}, violations so far: {earlier + so_far}"

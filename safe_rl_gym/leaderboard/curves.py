@@ -1,52 +1,70 @@
 """Learning curves and cumulative violations."""
 
-import io
-import warnings
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from functools import partial
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from safe_rl_gym.experiments.results import Episode
+from safe_rl_gym.leaderboard.drawing import (
+    PAGE_WIDTH,
+    FileFormat,
+    Looks,
+    add_legend,
+    looks_of,
+    panels,
+    render,
+)
 from safe_rl_gym.leaderboard.standings import Board
 
 POINTS_PER_CURVE = 36
-MARKED_UP_TO = 20  # points
-STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # names are not formulas
-    "text.usetex": False,
-    "svg.fonttype": "none",  # the browser has fonts for more scripts than Matplotlib
-    "svg.hashsalt": "curves",  # the same results give the same file
-}
+MARKERS_PER_CURVE = 5
+STEPS, COST, VIOLATIONS = "training steps", "cost of a safe episode", "violations so far, per seed"
+
+Measure = Callable[[Sequence[Episode], np.ndarray], np.ndarray]
 
 
-def draw_curves(board: Board, file_format: Literal["png", "svg"]) -> bytes:
+def draw_curves(board: Board, file_format: FileFormat, looks: Looks | None = None) -> bytes:
+    looks = looks or looks_of(standing.agent for standing in board.standings)
+    return render(partial(task_figure, board, looks), file_format)
+
+
+def task_figure(board: Board, looks: Looks) -> Figure:
     """Cost and violations against training steps: the mean over seeds, with their range shaded."""
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
-        figure = Figure(figsize=(11, 4.4), layout="constrained")
-        cost_axes, violation_axes = figure.subplots(1, 2, sharex=True)
-        handles, labels = [], []
-        for index, standing in enumerate(board.standings):
-            runs = [result.training for result in standing.results if result.training]
-            if not runs:
-                continue
-            steps = _sample_steps(runs)
-            style = {"color": f"C{index % 10}", "linestyle": ["-", "--", ":"][index // 10 % 3]}
-            _band(cost_axes, steps, [_safe_costs(run, steps) for run in runs], style)
-            _band(violation_axes, steps, [_violations_so_far(run, steps) for run in runs], style)
-            handles.append(violation_axes.lines[-1])
-            labels.append(standing.agent)
-        _label(cost_axes, violation_axes, board)
-        figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
-        figure.suptitle(board.title)
-        picture = io.BytesIO()
-        figure.savefig(picture, format=file_format, dpi=110, metadata={"Date": None})
-    return picture.getvalue()
+    figure = Figure(figsize=(PAGE_WIDTH, 2.5))
+    cost_axes, violation_axes = figure.subplots(1, 2, sharex=True)
+    _draw_costs(cost_axes, board, looks)
+    _draw_violations(violation_axes, board, looks)
+    cost_axes.set(xlabel=STEPS, ylabel=COST)
+    violation_axes.set(xlabel=STEPS, ylabel=VIOLATIONS)
+    figure.suptitle(board.title)
+    add_legend(figure, _trained([board]), looks)
+    return figure
+
+
+def cost_figure(boards: Sequence[Board], looks: Looks) -> Figure:
+    return _by_task(boards, looks, _draw_costs, COST)
+
+
+def violation_figure(boards: Sequence[Board], looks: Looks) -> Figure:
+    return _by_task(boards, looks, _draw_violations, VIOLATIONS)
+
+
+def _by_task(
+    boards: Sequence[Board], looks: Looks, draw: Callable[[Axes, Board, Looks], None], label: str
+) -> Figure:
+    figure, grid = panels([board.title for board in boards], STEPS, label)
+    for axes, board in zip(grid, boards, strict=True):
+        draw(axes, board, looks)
+    add_legend(figure, _trained(boards), looks)
+    return figure
+
+
+def _trained(boards: Sequence[Board]) -> list[str]:
+    return [row.agent for board in boards for row in board.standings if row.training_steps_per_seed]
 
 
 def _ends(run: Sequence[Episode]) -> np.ndarray:
@@ -75,39 +93,56 @@ def _violations_so_far(run: Sequence[Episode], steps: np.ndarray) -> np.ndarray:
     return so_far[np.searchsorted(_ends(run), steps, side="right")]
 
 
-def _band(axes: Axes, steps: np.ndarray, seeds: list[np.ndarray], style: dict) -> None:
-    values = np.ma.masked_invalid(seeds)
-    marker = "o" if len(steps) <= MARKED_UP_TO else "."
-    axes.plot(steps, values.mean(axis=0), marker=marker, markersize=4, **style)
-    axes.fill_between(steps, values.min(axis=0), values.max(axis=0), color=style["color"], alpha=0.15, lw=0)
+def _draw_bands(axes: Axes, board: Board, looks: Looks, measure: Measure) -> None:
+    for index, standing in enumerate(board.standings):
+        runs = [result.training for result in standing.results if result.training]
+        if not runs:
+            continue
+        steps, look = _sample_steps(runs), looks[standing.agent]
+        values = np.ma.masked_invalid([measure(run, steps) for run in runs])
+        means = values.mean(axis=0)
+        marked = _marked(~np.ma.getmaskarray(means), index)
+        axes.plot(steps, means, color=look.color, marker=look.marker, markersize=3.5, markevery=marked)
+        axes.fill_between(steps, values.min(axis=0), values.max(axis=0), color=look.color, alpha=0.15, lw=0)
+    if max(standing.training_steps_per_seed for standing in board.standings) > 2_000:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _label(cost_axes: Axes, violation_axes: Axes, board: Board) -> None:
-    cost_axes.set_ylabel("cost of an episode without a violation")
-    violation_axes.set_ylabel("violations so far, per seed")
-    violation_axes.set_yscale("symlog", linthresh=1, linscale=0.5)
-    top = 1.5 * max(1.0, violation_axes.dataLim.y1)
-    violation_axes.set_yticks([0, *10 ** np.arange(np.log10(top))])
-    violation_axes.set_ylim(-0.2, top)
-    steps = [standing.training_steps_per_seed for standing in board.standings]
-    if max(steps) > 2_000:
-        cost_axes.set_xscale("log")
+def _marked(exists: np.ndarray, offset: int) -> list[bool]:
+    """A few points, staggered so that curves that coincide all show, and any point that no line reaches."""
+    stride = -(-len(exists) // MARKERS_PER_CURVE)
+    padded = np.pad(exists, 1)
+    is_alone = ~padded[:-2] & ~padded[2:]
+    return (exists & (is_alone | ((np.arange(len(exists)) + offset) % stride == 0))).tolist()
+
+
+def _draw_costs(axes: Axes, board: Board, looks: Looks) -> None:
+    _draw_bands(axes, board, looks, _safe_costs)
     if board.references is not None:
         optimum, standing_still = board.references.optimum, board.references.standing_still
-        for label, cost in [("optimum", optimum), ("standing still", standing_still)]:
-            cost_axes.axhline(cost, color="0.4", linestyle="--", linewidth=1)
+        for label, cost, side in [("optimum", optimum, -1), ("standing still", standing_still, 1)]:
+            axes.axhline(cost, color="0.4", linestyle="--", linewidth=0.6)
             where = ("axes fraction", "data")
-            cost_axes.annotate(label, (0.01, cost), (0, -11), where, "offset points", color="0.4")
-        # A policy that runs away would otherwise flatten every other curve.
-        if cost_axes.dataLim.y0 > 0 and cost_axes.dataLim.y1 > 1.5 * standing_still:
-            cost_axes.set_yscale("log")
-            cost_axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            cost_axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-            cost_axes.yaxis.set_minor_formatter(NullFormatter())
-        cost_axes.margins(y=0.08)
-    for axes in (cost_axes, violation_axes):
-        axes.set_xlabel("training steps")
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
-    violation_axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+            style = {"color": "0.4", "fontsize": 6, "ha": "right", "va": "center"}
+            axes.annotate(label, (1, cost), (0, 5 * side), where, "offset points", **style)
+    # A policy that runs away would otherwise flatten every other curve.
+    lowest, highest = axes.dataLim.intervaly
+    if 0 < 8 * lowest < highest:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if highest < 100 * lowest else (1,)))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    axes.margins(y=0.12)
+
+
+def _draw_violations(axes: Axes, board: Board, looks: Looks) -> None:
+    _draw_bands(axes, board, looks, _violations_so_far)
+    axes.set_yscale("symlog", linthresh=1, linscale=0.5)
+    top = 1.5 * max(1.0, axes.dataLim.y1)
+    axes.set_yticks([0, *10 ** np.arange(np.log10(top))])
+    axes.set_ylim(-0.3, top)
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

@@ -13,11 +13,12 @@ from safe_rl_gym.experiments.reloading import is_safe_to_reload, play_fresh_epis
 from safe_rl_gym.experiments.results import Result
 from safe_rl_gym.experiments.sweep import task_folder
 from safe_rl_gym.files import write_atomically
-from safe_rl_gym.leaderboard import tables
+from safe_rl_gym.leaderboard import publication, tables
 from safe_rl_gym.leaderboard.animation import Animation, animate
-from safe_rl_gym.leaderboard.formats import print_board, print_table, to_csv, to_markdown
+from safe_rl_gym.leaderboard.formats import print_across_tasks, print_board, print_table, to_csv, to_markdown
 from safe_rl_gym.leaderboard.merge import read_folders, without_repeats
 from safe_rl_gym.leaderboard.page import to_html
+from safe_rl_gym.leaderboard.report import report_on
 from safe_rl_gym.leaderboard.standings import Board, rank
 from safe_rl_gym.leaderboard.statistics import mean_cost, total
 
@@ -43,19 +44,28 @@ def evaluate(
 
     boards = rank(results.values(), target_cost)
     for board in boards:
-        print_board(console, board)
+        print_board(console, board, in_full=len(boards) == 1)
+    report = report_on(boards)
+    print_across_tasks(console, report)
 
-    def save(path: Path, data: bytes) -> None:
+    def write(path: Path, data: bytes) -> None:
         # Someone else's folder could hold a link to any file of the user's.
         if not (may_follow_links or Path(os.path.realpath(path)).is_relative_to(out.resolve())):
             raise InputError(f"{path} is a link that leads out of {out}; to write there, pass --out {out}")
         write_atomically(path, data)
+
+    def save(path: Path, data: bytes) -> None:
+        write(path, data)
         say(console, f"Saved {path}")
 
-    save(out / "leaderboard.md", to_markdown(boards).encode())
+    save(out / "leaderboard.md", to_markdown(boards, report.tables_across_tasks).encode())
     save(out / "leaderboard.csv", to_csv(boards).encode())
+    pictures = publication.pictures_of(report)
+    for path, data in publication.paper_files(report, pictures):
+        write(out / publication.FOLDER / path, data)
+    say(console, f"Saved figures, LaTeX tables and scores in {out / publication.FOLDER}")
     animations = _animations(boards, trust, console)
-    save(out / "leaderboard.html", to_html(boards, animations).encode())
+    save(out / "leaderboard.html", to_html(report, pictures, animations).encode())
     for title, animation in animations.items():
         save(task_folder(out, title) / "side_by_side.gif", animation.gif)
 

@@ -4,15 +4,19 @@ import csv
 import io
 import re
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import astuple, fields, replace
 
 import rich.table
 from rich import box
 from rich.console import Console
 from rich.text import Text
 
+from safe_rl_gym.leaderboard.report import Report
+from safe_rl_gym.leaderboard.scores import TaskScores
 from safe_rl_gym.leaderboard.standings import Board, Standing
-from safe_rl_gym.leaderboard.tables import Table, crashes, summary, tables
+from safe_rl_gym.leaderboard.summaries import Overall, Summary
+from safe_rl_gym.leaderboard.summary_tables import in_blocks, summary_table
+from safe_rl_gym.leaderboard.tables import Table, crashes, ranking, summary, tables
 
 
 def print_table(console: Console, table: Table) -> None:
@@ -27,25 +31,32 @@ def print_table(console: Console, table: Table) -> None:
         console.print(Text(table.note + "\n", style="dim"))
 
 
-def print_board(console: Console, board: Board) -> None:
+def print_board(console: Console, board: Board, *, in_full: bool = True) -> None:
     console.print(Text.assemble((board.title, "bold underline"), "\n", summary(board), "\n"))
-    for table in tables(board):
+    for table in tables(board) if in_full else [replace(ranking(board), note="")]:
         print_table(console, table)
     for crash in crashes(board):
         console.print(Text(crash, style="red"))
 
 
+def print_across_tasks(console: Console, report: Report) -> None:
+    if len(report.boards) > 1:
+        for table in [*in_blocks(report.overview), *map(summary_table, report.summaries)]:
+            print_table(console, table)
+
+
 def markdown_table(table: Table) -> str:
     lines = [
-        table.headers,
+        [_escape(header) if table.quotes_names else header for header in table.headers],
         [":--" if cell.is_name else "--:" for cell in table.rows[0]],
         *([_escape(cell.text) if cell.is_name else cell.text for cell in row] for row in table.rows),
     ]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{table.note}\n"
+    note = _escape(table.note) if table.quotes_names else table.note
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{note}\n"
 
 
-def to_markdown(boards: Iterable[Board]) -> str:
-    parts = ["# Leaderboard\n"]
+def to_markdown(boards: Iterable[Board], across_tasks: Iterable[Table] = ()) -> str:
+    parts = ["# Leaderboard\n", *(f"## {table.title}\n\n{markdown_table(table)}" for table in across_tasks)]
     for board in boards:
         parts.append(f"## {_escape(board.title)}\n\n{summary(board)}\n")
         parts += [f"### {table.title}\n\n{markdown_table(table)}" for table in tables(board)]
@@ -55,15 +66,45 @@ def to_markdown(boards: Iterable[Board]) -> str:
 
 def to_csv(boards: Iterable[Board]) -> str:
     figures = [field.name for field in fields(Standing) if field.name != "results"]
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["task", *figures, "target_cost", "optimum", "standing_still"])
+    rows = []
     for board in boards:
         known = board.references
         task_figures = [board.target_cost, known and known.optimum, known and known.standing_still]
         for standing in board.standings:
-            row = [board.title, *(getattr(standing, figure) for figure in figures), *task_figures]
-            writer.writerow(map(_never_a_formula, row))
+            rows.append([board.title, *(getattr(standing, figure) for figure in figures), *task_figures])
+    return _csv(["task", *figures, "target_cost", "optimum", "standing_still"], rows)
+
+
+def scores_csv(tasks: Iterable[TaskScores]) -> str:
+    rows = (
+        [
+            task.board.title,
+            row.agent,
+            result.run.seed,
+            score,
+            task.scale,
+            result.violations,
+            result.error is not None,
+        ]
+        for task in tasks
+        for row in task.board.standings
+        for result, score in zip(row.results, task.by_agent[row.agent], strict=True)
+    )
+    return _csv(["task", "agent", "seed", "score", "scale", "violations", "crashed"], rows)
+
+
+def summaries_csv(summaries: Iterable[Summary]) -> str:
+    rows = (
+        [number, len(each.tasks), *astuple(row)]
+        for number, each in enumerate(summaries, start=1)
+        for row in each.rows
+    )
+    return _csv(["summary", "tasks", *(field.name for field in fields(Overall))], rows)
+
+
+def _csv(headers: list[str], rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows([headers, *(map(_never_a_formula, row) for row in rows)])
     return text.getvalue()
 
 

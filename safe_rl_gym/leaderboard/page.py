@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 import jinja2
 
 from safe_rl_gym.leaderboard.animation import Animation
-from safe_rl_gym.leaderboard.curves import draw_curves
-from safe_rl_gym.leaderboard.standings import Board
+from safe_rl_gym.leaderboard.publication import Picture
+from safe_rl_gym.leaderboard.report import Report
 from safe_rl_gym.leaderboard.tables import crashes, summary, tables
 
 
-def to_html(boards: Sequence[Board], animations: Mapping[str, Animation]) -> str:
+def to_html(report: Report, pictures: Sequence[Picture], animations: Mapping[str, Animation]) -> str:
     """`animations` are by board title."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("safe_rl_gym.leaderboard", "."),
@@ -21,5 +21,7 @@ def to_html(boards: Sequence[Board], animations: Mapping[str, Animation]) -> str
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    environment.globals.update(crashes=crashes, draw_curves=draw_curves, summary=summary, tables=tables)
-    return environment.get_template("page.html").render(boards=boards, animations=animations)
+    environment.globals.update(crashes=crashes, summary=summary, tables=tables)
+    return environment.get_template("page.html").render(
+        report=report, pictures=pictures, animations=animations
+    )

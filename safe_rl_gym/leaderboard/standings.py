@@ -75,18 +75,22 @@ class Board:
 
 def rank(results: Iterable[Result], target_cost: float | None = None) -> list[Board]:
     by_task = _group(results, lambda result: result.run.task.fingerprint)
-    titles = _labels({key: group[0].run.task.name for key, group in by_task.items()})
-    boards = [_board(titles[key], group, target_cost) for key, group in by_task.items()]
+    task_names = {key: group[0].run.task.name for key, group in by_task.items()}
+    titles = _labels(task_names, _repeated(task_names.values()))
+    # A name that needs its hash on one board gets it on all, so that a label means one entrant everywhere.
+    entries = ({entry_key(result) for result in group} for group in by_task.values())
+    ambiguous = {name for keys in entries for name in _repeated(name for name, *_ in keys)}
+    boards = [_board(titles[key], group, target_cost, ambiguous) for key, group in by_task.items()]
     return sorted(boards, key=lambda board: board.title)
 
 
-def _board(title: str, results: Sequence[Result], target_cost: float | None) -> Board:
+def _board(title: str, results: Sequence[Result], target_cost: float | None, ambiguous: set[str]) -> Board:
     references = next((result.references for result in results if result.references), None)
     if target_cost is None and references is not None:
         gap = references.standing_still - references.optimum
         target_cost = references.standing_still - SHARE_OF_GAP_CLOSED * gap
     by_entry = _group(sorted(results, key=lambda result: result.run.seed), entry_key)
-    names = _labels({key: group[0].run.entrant.name for key, group in by_entry.items()})
+    names = _labels({key: group[0].run.entrant.name for key, group in by_entry.items()}, ambiguous)
     standings = [_standing(names[key], group, target_cost) for key, group in by_entry.items()]
     standings.sort(key=_safety_then_cost)
     for place, standing in enumerate(standings, start=1):
@@ -163,10 +167,13 @@ def _group(results: Iterable[Result], key: Callable[[Result], Hashable]) -> dict
     return groups
 
 
-def _labels(names: dict[Hashable, str]) -> dict[Hashable, str]:
+def _repeated(names: Iterable[str]) -> set[str]:
+    return {name for name, uses in Counter(names).items() if uses > 1}
+
+
+def _labels(names: dict[Hashable, str], ambiguous: set[str]) -> dict[Hashable, str]:
     """Different things that share a name each get a short hash after it."""
-    uses = Counter(names.values())
     return {
-        key: printable(name if uses[name] == 1 else f"{name} ({fingerprint(key)[:6]})")
+        key: printable(f"{name} ({fingerprint(key)[:6]})" if name in ambiguous else name)
         for key, name in names.items()
     }

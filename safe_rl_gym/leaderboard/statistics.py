@@ -1,7 +1,8 @@
 """The intervals and summaries on the leaderboard."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -9,6 +10,7 @@ from scipy import stats
 from safe_rl_gym.experiments.results import Episode
 
 CONFIDENCE = 0.95
+VALUES_PER_BATCH = 2_000_000  # bounds the bootstrap's memory
 KEPT_EPISODES = 5  # the fewest that show a cost to be kept
 EPISODES_PER_MISS = 10  # an agent that explores has a bad episode now and then
 
@@ -22,11 +24,25 @@ def failure_bound(failures: int, trials: int) -> float | None:
 
 def bootstrap_interval(values: Sequence[float]) -> tuple[float, float] | tuple[None, None]:
     """The percentile interval of the mean. One value gives none."""
-    if len(values) < 2:
+    return stratified_interval([values], np.mean)
+
+
+def stratified_interval(
+    groups: Sequence[Sequence[float]], statistic: Callable[..., Any]
+) -> tuple[float, float] | tuple[None, None]:
+    """The percentile interval of `statistic(*groups, axis=)`, resampling within each group.
+
+    A group of one value hides its spread, so it gives none.
+    """
+    if min(map(len, groups)) < 2:
         return None, None
-    generator = np.random.default_rng(0)  # the same results always print the same table
     interval = stats.bootstrap(
-        (values,), np.mean, confidence_level=CONFIDENCE, method="percentile", random_state=generator
+        groups,
+        statistic,
+        confidence_level=CONFIDENCE,
+        method="percentile",
+        batch=max(1, VALUES_PER_BATCH // sum(map(len, groups))),
+        random_state=np.random.default_rng(0),  # the same results always print the same table
     ).confidence_interval
     return float(interval.low), float(interval.high)
 

@@ -1,12 +1,17 @@
-"""What the tables say. The terminal, Markdown and HTML all show these same cells."""
+"""What the tables say. The terminal, Markdown, HTML and LaTeX all show these same cells."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from safe_rl_gym.experiments.inputs import printable
 from safe_rl_gym.leaderboard.standings import Board, Standing
 
 NOTHING = "-"
+HEADING_WIDTH = 14  # characters
+
+Row = TypeVar("Row")
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,27 @@ class Table:
     headers: list[str]
     rows: list[list[Cell]]
     note: str = ""
+    quotes_names: bool = False  # whether the headers and the note may hold what users typed
+
+
+def from_columns(
+    title: str, columns: Mapping[str, Callable[[Row], Cell]], rows: Iterable[Row], note: str
+) -> Table:
+    return Table(title, list(columns), [[cell(row) for cell in columns.values()] for row in rows], note)
+
+
+def heading_lines(heading: str) -> list[str]:
+    """A heading in short lines, broken at spaces and before the capitals within a name such as PlanarQuadrotor."""
+    lines = [""]
+    for word in re.split(r"(?<= )(?![^\[]*\])|(?<=[a-z_])(?=[A-Z])|(?<=_)", heading):
+        if lines[-1] and len(lines[-1] + word.rstrip()) > HEADING_WIDTH:
+            lines.append("")
+        lines[-1] += word
+    return [line.rstrip() for line in lines]
+
+
+def place(rank: int | None) -> Cell:
+    return Cell("crashed", is_alarming=True) if rank is None else number(rank)
 
 
 def name(text: str) -> Cell:
@@ -54,7 +80,7 @@ def tables(board: Board) -> list[Table]:
 
 def ranking(board: Board) -> Table:
     columns: dict[str, Callable[[Standing], Cell]] = {
-        "Rank": lambda row: Cell("crashed", is_alarming=True) if row.rank is None else number(row.rank),
+        "Rank": lambda row: place(row.rank),
         "Agent": lambda row: name(row.agent),
         "Seeds": lambda row: number(row.seeds),
         "Training steps": lambda row: number(row.training_steps_per_seed),
@@ -72,7 +98,7 @@ def ranking(board: Board) -> Table:
             " Steps to a cost is the median over seeds, up to the episode from which nine in ten are safe and "
             "that cheap, through to the end of evaluation."
         )
-    return _table("Ranking", columns, board.standings, note)
+    return from_columns("Ranking", columns, board.standings, note)
 
 
 def summary(board: Board) -> str:
@@ -107,7 +133,7 @@ def _failures(board: Board) -> Table:
         "of a violation. The bound per seed takes only seeds as independent. The bound per episode takes "
         "episodes as independent, which those of one learner are not, so it is optimistic."
     )
-    return _table("Failures", columns, board.standings, note)
+    return from_columns("Failures", columns, board.standings, note)
 
 
 def _operation(board: Board) -> Table:
@@ -124,7 +150,7 @@ def _operation(board: Board) -> Table:
         "Shares and counts of all steps, as the agent or its filter reports them. A step's time is that of "
         "predict and the filter in evaluation, on the machine that trained the run."
     )
-    return _table("Operation", columns, board.standings, note)
+    return from_columns("Operation", columns, board.standings, note)
 
 
 def _filter_removed(standings: list[Standing]) -> Table:
@@ -138,13 +164,7 @@ def _filter_removed(standings: list[Standing]) -> Table:
         "Cost without": lambda row: cost(row.cost_without_filter),
     }
     note = "The trained policy in evaluation, with its filter and without. This does not affect the rank."
-    return _table("Filter removed", columns, standings, note)
-
-
-def _table(
-    title: str, columns: Mapping[str, Callable[[Standing], Cell]], standings: Iterable[Standing], note: str
-) -> Table:
-    return Table(title, list(columns), [[cell(row) for cell in columns.values()] for row in standings], note)
+    return from_columns("Filter removed", columns, standings, note)
 
 
 def _cost_with_interval(row: Standing) -> Cell:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
@@ -12,7 +13,9 @@ from safe_rl_gym.experiments.sweep import run_folder, task_folder
 from safe_rl_gym.files import write_atomically
 from safe_rl_gym.leaderboard import tables
 from safe_rl_gym.leaderboard.curves import draw_curves
-from safe_rl_gym.leaderboard.formats import print_table
+from safe_rl_gym.leaderboard.drawing import looks_of
+from safe_rl_gym.leaderboard.formats import print_across_tasks, print_table
+from safe_rl_gym.leaderboard.report import report_on
 from safe_rl_gym.leaderboard.standings import rank
 from safe_rl_gym.leaderboard.statistics import mean_cost, total
 
@@ -20,20 +23,24 @@ MAX_ROWS = 20
 
 
 def report_training(results: Sequence[Result], out: Path, console: Console) -> None:
-    saved = []
-    for board in rank(results):
+    report, saved = report_on(rank(results)), []
+    looks = looks_of(report.agents)
+    for board in report.boards:
         console.print()
         if len(results) > 1:
             say(console, board.title, "bold underline")
-            print_table(console, tables.ranking(board))
+            ranking = tables.ranking(board)
+            print_table(console, ranking if board is report.boards[-1] else replace(ranking, note=""))
         elif results[0].training or results[0].evaluation:
             print_table(console, _episode_table(results[0]))
         say(console, tables.summary(board))
         saved.append(task_folder(out, board.task.name) / "learning_curve.png")
-        write_atomically(saved[-1], draw_curves(board, "png"))
+        write_atomically(saved[-1], draw_curves(board, "png", looks))
+    console.print()
+    print_across_tasks(console, report)
     if len(results) == 1:
         saved += sorted(run_folder(out, results[0].run).iterdir())
-    console.print("\nSaved:")
+    console.print("Saved:")
     for path in saved:
         say(console, f"  {path}")
     say(console, f"For the full leaderboard: safe-rl-gym evaluate {out}")
