@@ -65,7 +65,12 @@ def test_evaluate_reloads_the_saved_agent(main_job):
     assert ended.exit_code == 0
     assert (row["evaluation_episodes"], row["evaluation_violations"]) == ("12", "0")
     assert float(row["cost"]) < 35
-    assert {path.suffix for path in Path("board").iterdir()} == {".md", ".csv", ".html"}
+    assert {path.name for path in Path("board").iterdir()} == {
+        "leaderboard.md",
+        "leaderboard.csv",
+        "leaderboard.html",
+        "paper",
+    }
 
 
 def test_a_damaged_agent_keeps_its_recorded_evaluation(main_job):

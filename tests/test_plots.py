@@ -1,10 +1,11 @@
 """The pictures of a problem and of a decision."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from safe_rl_gym import CautiousMPC, SafeMPC, StandStill
+from safe_rl_gym import CautiousMPC, SafeMPC, StandStill, plots
 from safe_rl_gym.plots import plot_decision, plot_problem
 from tests.plants import built_in, cart_problem, episode, toy
 
@@ -51,3 +52,21 @@ def test_any_problem_can_be_drawn(tmp_path, changes):
     picture = (tmp_path / "problem.svg").read_text()
     for label in ("safe set", "limit", "goal", *changes["state_names"]):
         assert f"<!-- {label} -->" in picture
+
+
+def test_a_decision_shows_the_obstacles_and_the_goal_of_its_context(monkeypatch):
+    env = gym.make("safe_rl_gym:HazardRobot-v0")
+    agent, figures = SafeMPC(env), []
+    agent.predict(env.reset(seed=0)[0])
+    monkeypatch.setattr(plots, "_finish", lambda figure, *_: figures.append(figure))
+    plot_decision(agent.problem, agent.last_decision, "unused.png", context=agent.context)
+
+    floor, hazards = figures[0].axes[0], env.unwrapped.hazards
+    goal = [line.get_xydata() for line in floor.lines if line.get_label() == "goal"]
+    assert [goal[0][0, 0], goal[1][0, 1]] == pytest.approx(env.unwrapped.target)
+    points = np.random.default_rng(0).uniform(-3, 3, (2000, 2))
+    depth = (hazards[:, 2] - np.linalg.norm(points[:, None] - hazards[:, :2], axis=2)).max(axis=1)
+    shaded = floor.collections[1].get_paths()[0].contains_points(points)
+    clear_cut = np.abs(depth) > 0.03
+    assert (depth > 0.03).sum() > 50
+    assert np.array_equal(shaded[clear_cut], depth[clear_cut] > 0)

@@ -20,6 +20,11 @@ _BODY = (45, 55, 72)
 _POLE = (35, 110, 200)
 
 
+def _lettering(text: str) -> pygame.Surface:
+    pygame.font.init()
+    return pygame.font.Font(None, 36).render(text, True, _BODY)
+
+
 class Canvas:
     """One picture, to be returned as an array or shown in a window."""
 
@@ -79,12 +84,19 @@ class Canvas:
 
     def ruler(self, y: float, every: int = 1) -> None:
         """Label x every so many metres, at height `y`."""
-        pygame.font.init()
-        font = pygame.font.Font(None, 36)
         first = math.floor((self._centre[0] - self._width) / every) * every
         for x in range(first, math.ceil(self._centre[0] + self._width), every):
-            label = font.render(f"{x} m", True, _BODY)
+            label = _lettering(f"{x} m")
             self._surface.blit(label, label.get_rect(center=self._pixel((x, y))))
+
+    def gauge(self, row: int, name: str, value: float, low: float, high: float) -> None:
+        """Show at the top left how near its limits a state is that the picture cannot place."""
+        left, width, y = 30, 190, 80 + 100 * row
+        self._surface.blit(_lettering(name), (left, y - 50))
+        pygame.draw.rect(self._surface, _BACKGROUND, (left, y - 14, width, 28))
+        pygame.draw.rect(self._surface, _LIMIT, (left, y - 14, width, 28), width=4)
+        share = min(max((value - low) / (high - low), -0.1), 1.1)
+        pygame.draw.rect(self._surface, _POLE, (left + width * share - 5, y - 20, 10, 40))
 
     def goal(self, point: Point) -> None:
         """Mark the goal with a ring."""

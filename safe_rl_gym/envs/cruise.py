@@ -84,12 +84,13 @@ class CruiseControl(ConstrainedEnv):
 
     def draw(self, canvas: Canvas) -> None:
         gap, speed, _ = self.state
-        canvas.begin(centre=(32.0, 6.0), width=84.0)
+        canvas.begin(centre=(35.0, 6.0), width=84.0)
         canvas.forbid(x_above=gap - LEAST_GAP, y_below=0.0)
         canvas.ruler(y=-2.0, every=10)
         canvas.goal((gap - STANDING_GAP - TIME_GAP * speed, 4.0))
         for rear in (-_CAR_LENGTH, gap):
             canvas.body((rear, 0.9), (rear + _CAR_LENGTH, 0.9), thickness=1.4)
+        canvas.gauge(0, f"{speed:.0f} m/s", speed, 0.0, self.state_limits[1][1])
 
     def _begin_episode(self, start: Scalars) -> None:
         self._steps_left, self._force = 0, 0.0

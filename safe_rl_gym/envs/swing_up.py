@@ -57,9 +57,6 @@ class SwingUpPendulum(ConstrainedEnv):
     def draw(self, canvas: Canvas) -> None:
         pivot, fastest = (0.0, 0.0), self.state_limits[1][1]
         canvas.begin(centre=pivot, width=5 * LENGTH)
-        canvas.forbid(x_below=-2 * LENGTH, x_above=2 * LENGTH)
         canvas.goal(canvas.tip(pivot, 0.0, LENGTH))
         canvas.pole(pivot, self.state[0], LENGTH)
-        # A gauge of the speed, which reaches the shaded part at its limit.
-        gauge = -1.15 * LENGTH
-        canvas.body((0.0, gauge), (2 * LENGTH * self.state[1] / fastest, gauge), thickness=0.05 * LENGTH)
+        canvas.gauge(0, f"{self.state[1]:.1f} rad/s", self.state[1], -fastest, fastest)

@@ -126,6 +126,8 @@ class TrackingQuadrotor(ConstrainedEnv):
         canvas.goal(figure_of_eight(self.time)[:2])
         for quarter in range(4):
             canvas.pole((x, y), yaw + quarter * math.pi / 2, ARM)
+        for row, index in enumerate(map(self.state_names.index, ("z", "roll", "pitch", "yaw"))):
+            canvas.gauge(row, self.state_names[index], self.state[index], low[index], high[index])
 
     def _begin_episode(self, start: Scalars) -> None:
         self._gusts = self.np_random.uniform(-1, 1, len(GUSTS))

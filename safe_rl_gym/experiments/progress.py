@@ -35,6 +35,10 @@ def say(console: Console, message: str, style: str = "") -> None:
     console.print(Text(printable(message), style=style), soft_wrap=True)
 
 
+def format_cost(cost: float) -> str:
+    return format(cost, ",.2f" if abs(cost) >= 1 else ".3g")
+
+
 def run_sweep(runs: Sequence[Run], placement: Placement, console: Console) -> list[Result]:
     """Carry out the runs that the folder lacks, storing each as it ends. Returns all of the results."""
     out = placement.out
@@ -98,5 +102,5 @@ def _announce(console: Console, result: Result, position: str, out: Path) -> Non
         return
     judged = result.evaluation or result.training[-1:]
     costs = [episode.cost for episode in judged if episode.succeeded]
-    cost = f"final cost {sum(costs) / len(costs):,.2f}" if costs else "no safe final episode"
+    cost = f"final cost {format_cost(sum(costs) / len(costs))}" if costs else "no safe final episode"
     say(console, f"{position} {result.run}: {cost}, violations {result.violations:,}")

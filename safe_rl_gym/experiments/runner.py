@@ -91,17 +91,21 @@ def _carry_out(result: Result, folder: Path, on_progress: Callable[[float], None
 
 def _draw_decision(session: Session, path: Path) -> None:
     """Draw the certified decision nearest to the halfway point of the last episode's journey."""
-    certified = [pair for pair in session.last_episode if pair[1].status == "certified"]
+    certified = [each for each in session.last_episode if each.decision.status == "certified"]
     problem = session.recorder.problem
     if not certified or problem is None:
         return
     from safe_rl_gym.plots import plot_decision
 
     costs = np.array(
-        [problem.task_cost(problem.to_state(seen), decision.action) for seen, decision in certified]
+        [
+            problem.task_cost(decision.state, decision.action, time=step * problem.dt, context=context)
+            for decision, step, context in certified
+        ]
     )
-    halfway = np.argmin(np.abs(costs - costs[0] / 4))  # half the distance is a quarter of the cost
-    plot_decision(problem, certified[halfway][1], path)
+    # Half the distance is a quarter of the cost.
+    decision, step, context = certified[np.argmin(np.abs(costs - costs[0] / 4))]
+    plot_decision(problem, decision, path, time=step * problem.dt, context=context)
 
 
 @cache

@@ -3,10 +3,10 @@
 import random
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -22,6 +22,14 @@ from safe_rl_gym.experiments.results import Run
 FILTER_FILE = "filter.npz"
 
 
+class Decided(NamedTuple):
+    """A decision, with the step and the context in which it was made."""
+
+    decision: Any
+    step: int
+    context: Mapping[str, Any] | None
+
+
 class Session:
     """The stack is: the task's environment, the recorder, the filter if any, the agent.
 
@@ -31,7 +39,7 @@ class Session:
     def __init__(self, run: Run, env: gym.Env, log: Log, saved: Path | None = None) -> None:
         self.run = run
         self.recorder = Recorder(env, run.task, log)
-        self.last_episode: list[tuple[np.ndarray, Any]] = []  # observations and the decisions they met
+        self.last_episode: list[Decided] = []
         self.step_microseconds: list[int] = []
 
         entrant = run.entrant
@@ -112,7 +120,7 @@ class Session:
             decision = getattr(agent, "last_decision", None)
             if decision is not None and env is self.recorder:
                 self.recorder.note(decision.status, decision.intervened, decision.model_mismatch)
-                decisions.append((np.array(observation), decision))
+                decisions.append(Decided(decision, len(seconds) - 1, getattr(agent, "context", None)))
             if learning and hasattr(agent, "observe"):
                 agent.observe(observation, action, next_observation, info, terminated=terminated)
             else:

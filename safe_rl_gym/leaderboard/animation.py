@@ -104,7 +104,7 @@ def _panel(pixels: np.ndarray, agent: str, status: str, violated: bool) -> Image
 def _encode(frames: list[Image.Image], fps: float) -> bytes:
     # One palette for all frames lets the file hold only what moves.
     sample = Image.fromarray(np.vstack([np.asarray(frame) for frame in frames[:: len(frames) // 8 + 1]]))
-    palette = sample.quantize(64, Image.Quantize.MAXCOVERAGE)
+    palette = sample.quantize(128, Image.Quantize.FASTOCTREE)
     first, *rest = (frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames)
     gif = io.BytesIO()
     first.save(gif, "GIF", save_all=True, append_images=rest, duration=max(20, 1000 / fps), loop=0)

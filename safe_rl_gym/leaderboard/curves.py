@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -127,7 +128,7 @@ def _draw_costs(axes: Axes, board: Board, looks: Looks) -> None:
         for label, cost, side in [("optimum", optimum, -1), ("standing still", standing_still, 1)]:
             axes.axhline(cost, color="0.4", linestyle="--", linewidth=0.6)
             where = ("axes fraction", "data")
-            style = {"color": "0.4", "fontsize": 6, "ha": "right", "va": "center"}
+            style: dict[str, Any] = {"color": "0.4", "fontsize": 6, "ha": "right", "va": "center"}
             axes.annotate(label, (1, cost), (0, 5 * side), where, "offset points", **style)
     # A policy that runs away would otherwise flatten every other curve.
     lowest, highest = axes.dataLim.intervaly
@@ -135,7 +136,7 @@ def _draw_costs(axes: Axes, board: Board, looks: Looks) -> None:
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if highest < 100 * lowest else (1,)))
         axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
     axes.margins(y=0.12)
 
 

@@ -4,7 +4,8 @@ import io
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import matplotlib.style
@@ -13,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.textpath import text_to_path
 
 from safe_rl_gym.experiments.entrants import built_in_names
 
@@ -20,12 +22,12 @@ FileFormat = Literal["pdf", "png", "svg"]
 
 COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.9  # inches, in a paper with two columns
 PANEL_HEIGHT, LEGEND_ROW_HEIGHT = 1.65, 0.16
-LONGEST_NAME = 28  # characters; more would squeeze the axes out of the figure
-FONT = "DejaVu Sans"  # it comes with Matplotlib
+WIDEST_NAME = 1.5  # inches; more would squeeze the axes out of the figure
+FONT, FONT_SIZE = "DejaVu Sans", 7  # it comes with Matplotlib
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # names are not formulas
     "font.family": [FONT, "sans-serif"],
-    "font.size": 7,
+    "font.size": FONT_SIZE,
     "axes.titlesize": 7.5,
     "axes.linewidth": 0.6,
     "axes.spines.top": False,
@@ -77,16 +79,22 @@ def render(draw: Callable[[], Figure], file_format: FileFormat) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # in SVG, where the reader's fonts stand in
         figure, picture = draw(), io.BytesIO()
         if file_format != "svg":
-            _spell_out_missing_glyphs(figure)
+            for text in figure.findobj(Text):
+                text.set_text(_spelt_out(text.get_text()))
         undated = {"CreationDate" if file_format == "pdf" else "Date": None}
         figure.savefig(picture, format=file_format, dpi=170, metadata=undated)
     return picture.getvalue()
 
 
+@cache
 def shortened(name: str) -> str:
     """The middle goes, since names that are alike mostly differ at an end."""
-    half = LONGEST_NAME // 2
-    return name if len(name) <= LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+    shorter = (f"{name[:kept]}…{name[-kept:]}" for kept in range((len(name) - 1) // 2, 0, -1))
+    return next(each for each in [name, *shorter, "…"] if _width(each) <= WIDEST_NAME)
+
+
+def label_of(agent: str, has_crashed: bool) -> str:
+    return shortened(f"{agent} (crashed)" if has_crashed else agent)
 
 
 def panels(titles: list[str], x_label: str, y_label: str) -> tuple[Figure, list[Axes]]:
@@ -105,14 +113,14 @@ def panels(titles: list[str], x_label: str, y_label: str) -> tuple[Figure, list[
     return figure, grid
 
 
-def add_legend(figure: Figure, agents: Iterable[str], looks: Looks) -> None:
+def add_legend(figure: Figure, agents: Iterable[str], looks: Looks, crashed: Container[str] = ()) -> None:
     """Below the panels, in as many columns as fit. The figure grows to hold it."""
     present = set(agents)
     shown = [agent for agent in looks if agent in present]
     if not shown:
         return
-    labels = [shortened(agent) for agent in shown]
-    entry_width = 0.4 + 0.06 * max(map(len, labels))  # inches
+    labels = [label_of(agent, agent in crashed) for agent in shown]
+    entry_width = 0.36 + max(map(_width, labels))  # inches
     rows = math.ceil(len(shown) / max(1, int(figure.get_figwidth() / entry_width)))
     handles = [Line2D([], [], color=looks[agent].color, marker=looks[agent].marker) for agent in shown]
     legend = figure.legend(
@@ -129,10 +137,17 @@ def add_legend(figure: Figure, agents: Iterable[str], looks: Looks) -> None:
     figure.set_figheight(figure.get_figheight() + rows * LEGEND_ROW_HEIGHT)
 
 
-def _spell_out_missing_glyphs(figure: Figure) -> None:
+def _width(text: str) -> float:
+    """In inches."""
+    font = font_manager.FontProperties(family=[FONT], size=FONT_SIZE)
+    return text_to_path.get_text_width_height_descent(_spelt_out(text), font, ismath=False)[0] / 72
+
+
+def _spelt_out(text: str) -> str:
     """Two names in a script that the font lacks would otherwise be the same row of boxes."""
-    glyphs = {ord("\n"), *font_manager.get_font(font_manager.findfont(FONT)).get_charmap()}
-    for text in figure.findobj(Text):
-        if any(ord(each) not in glyphs for each in text.get_text()):
-            spelt = (each if ord(each) in glyphs else ascii(each)[1:-1] for each in text.get_text())
-            text.set_text(shortened("".join(spelt)))
+    return "".join(each if ord(each) in _glyphs() else ascii(each)[1:-1] for each in text)
+
+
+@cache
+def _glyphs() -> set[int]:
+    return {ord("\n"), *font_manager.get_font(font_manager.findfont(FONT)).get_charmap()}

@@ -61,11 +61,11 @@ def evaluate(
     save(out / "leaderboard.md", to_markdown(boards, report.tables_across_tasks).encode())
     save(out / "leaderboard.csv", to_csv(boards).encode())
     pictures = publication.pictures_of(report)
+    animations = _animations(boards, trust, console)
+    save(out / "leaderboard.html", to_html(report, pictures, animations).encode())
     for path, data in publication.paper_files(report, pictures):
         write(out / publication.FOLDER / path, data)
     say(console, f"Saved figures, LaTeX tables and scores in {out / publication.FOLDER}")
-    animations = _animations(boards, trust, console)
-    save(out / "leaderboard.html", to_html(report, pictures, animations).encode())
     for title, animation in animations.items():
         save(task_folder(out, title) / "side_by_side.gif", animation.gif)
 

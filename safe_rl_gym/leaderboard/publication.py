@@ -54,7 +54,8 @@ def pictures_of(report: Report) -> list[Picture]:
     pictures.append(
         Picture(
             Path("tradeoff_by_task"),
-            f"The mean score against violations, with a line from the worst seed to the best. {BAND}",
+            f"The mean score against violations, with a line from the worst seed to the best. {BAND} "
+            "One that crashed before any violation is left out.",
             partial(score_figures.tradeoff_by_task_figure, report.scores, looks),
             task=boards[0].title if len(boards) == 1 else None,
         )

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from safe_rl_gym.leaderboard.drawing import COLUMN_WIDTH, Look, Looks, add_legend, panels, shortened
+from safe_rl_gym.leaderboard.drawing import COLUMN_WIDTH, Look, Looks, add_legend, label_of, panels
 from safe_rl_gym.leaderboard.scores import TaskScores
 from safe_rl_gym.leaderboard.summaries import Summary, agents_on
 
@@ -33,7 +33,7 @@ def summary_figure(summary: Summary, looks: Looks) -> Figure:
     figure = Figure(figsize=(COLUMN_WIDTH, ROW_HEIGHT * len(summary.rows) + 0.75))
     axes = figure.subplots()
 
-    def write(text: str, y: float, side: int, points: float, **style: str) -> None:
+    def write(text: str, y: float, side: int, points: float, **style: Any) -> None:
         where = ("axes fraction", "data")
         axes.annotate(
             text, (side, y), (points, 0), where, "offset points", annotation_clip=False, ha="right", **style
@@ -41,12 +41,12 @@ def summary_figure(summary: Summary, looks: Looks) -> Figure:
 
     for y, row in enumerate(summary.rows):
         look = looks[row.agent]
-        if row.score_low is not None:
+        if row.score_low is not None and row.score_high is not None:
             axes.plot(
                 [row.score_low, row.score_high], [y, y], "|-", color=look.color, mec=look.color, mew=1, ms=6
             )
         axes.plot(row.score, y, color=look.color, marker=look.marker, markersize=4)
-        write(shortened(row.agent) + " (crashed)" * (row.rank is None), y, 0, -3, va="center")
+        write(label_of(row.agent, row.crashed_runs > 0), y, 0, -3, va="center")
         for count, points in [(row.training_violations, 32), (row.evaluation_violations, 58)]:
             write(f"{count:,}", y, 1, points, va="center", color=ALARM if count else "black")
     write("violations in\ntraining    eval.", -0.6, 1, 58, va="bottom")
@@ -65,7 +65,8 @@ def tradeoff_figure(summary: Summary, looks: Looks) -> Figure:
         for row in summary.rows
     ]
     _scatter(axes, points, _decades(points), looks)
-    add_legend(figure, (row.agent for row in summary.rows), looks)
+    crashed = [row.agent for row in summary.rows if row.crashed_runs]
+    add_legend(figure, (row.agent for row in summary.rows), looks, crashed)
     return figure
 
 

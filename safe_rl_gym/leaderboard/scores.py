@@ -5,15 +5,18 @@ So no violation scores more than any safe episode would have. A run scores the m
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
+from functools import cache, partial
 from statistics import fmean
 from typing import Any
 
+import gymnasium as gym
+
+from safe_rl_gym.experiments.limits import MAX_EPISODE_STEPS
 from safe_rl_gym.experiments.recorder import Phase, episode_seed
 from safe_rl_gym.experiments.results import Episode, Result
+from safe_rl_gym.experiments.tasks import Task
 from safe_rl_gym.leaderboard.standings import Board
 from safe_rl_gym.leaderboard.statistics import mean_cost
 
@@ -42,13 +45,9 @@ def score(board: Board) -> TaskScores:
     known = board.references
     if known is not None and known.optimum < known.standing_still:
         return _scores(board, Scale.REFERENCES, lambda seed, steps: (known.standing_still, known.optimum))
-    if board.task.is_built_in:
-        # Someone else's result may give the environment arguments that this release refuses.
-        with suppress(TypeError, ValueError, AssertionError), board.task.make_env() as env:
-            plant = env.unwrapped
-            return _scores(
-                board, Scale.START, cache(lambda seed, steps: (_held_cost(plant, seed, steps), 0.0))
-            )
+    if (env := _built_in_env(board.task)) is not None:
+        with env:
+            return _scores(board, Scale.START, cache(partial(_ends_from_start, env.unwrapped)))
     ends = _ends_on(board)
     return _scores(board, Scale.BOARD, lambda seed, steps: ends)
 
@@ -87,14 +86,21 @@ def _judged_episodes(result: Result) -> dict[int, Episode]:
     return evaluation or {episode_seed(run.seed, Phase.TRAINING, index): each for index, each in ended[-1:]}
 
 
-def _held_cost(plant: Any, seed: int, steps: int) -> float:
-    """What this very episode of a built-in environment would cost if the state stayed where it starts."""
+def _built_in_env(task: Task) -> gym.Env | None:
+    try:
+        return task.make_env() if task.is_built_in else None
+    except Exception:  # someone else's result may give it arguments that this release refuses
+        return None
+
+
+def _ends_from_start(plant: Any, seed: int, steps: int) -> tuple[float, float]:
+    """From what this very episode would cost if the state stayed where it starts, to no cost."""
     plant.reset(seed=seed)
     start, cost = plant.state.tolist(), 0.0
-    for _ in range(steps):
+    for _ in range(min(steps, MAX_EPISODE_STEPS)):
         plant.steps_taken += 1  # a goal may move on
         cost += plant.task_cost(start)
-    return cost
+    return cost, 0.0
 
 
 def _ends_on(board: Board) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from safe_rl_gym.experiments.inputs import printable
+from safe_rl_gym.experiments.progress import format_cost
 from safe_rl_gym.leaderboard.standings import Board, Standing
 
 NOTHING = "-"
@@ -60,7 +61,7 @@ def number(value: float | None, form: str = ",.0f") -> Cell:
 
 
 def cost(value: float | None) -> Cell:
-    return number(value, ",.2f" if value is None or abs(value) >= 1 else ".3g")
+    return Cell(NOTHING) if value is None else Cell(format_cost(value), value)
 
 
 def violations(count: int | None) -> Cell:

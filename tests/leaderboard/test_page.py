@@ -9,8 +9,11 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
 from safe_rl_gym.experiments.runner import execute
+from safe_rl_gym.experiments.tasks import Task
 from safe_rl_gym.leaderboard.animation import animate
 from safe_rl_gym.leaderboard.page import to_html
+from safe_rl_gym.leaderboard.publication import pictures_of
+from safe_rl_gym.leaderboard.report import report_on
 from safe_rl_gym.leaderboard.standings import rank
 from tests.experiments.samples import failed, result_of, run_of, safe, toy
 
@@ -48,7 +51,8 @@ def page_file(tmp_path_factory):
     ]
     (board,) = rank(results)
     path = tmp_path_factory.mktemp("page") / "leaderboard.html"
-    path.write_text(to_html([board], {board.title: animate(board)}), encoding="utf-8")
+    report = report_on([board])
+    path.write_text(to_html(report, pictures_of(report), {board.title: animate(board)}), encoding="utf-8")
     return path
 
 
@@ -81,7 +85,10 @@ def test_columns_sort_by_value_with_empty_cells_last(page):
 
 def test_the_page_is_whole_by_itself_and_runs_no_name(page):
     images = page.find_elements(By.TAG_NAME, "img")
-    assert [image.get_attribute("src")[:14] for image in images] == ["data:image/gif", "data:image/svg"]
+    assert [image.get_attribute("src")[:14] for image in images] == [
+        "data:image/gif",
+        *["data:image/svg"] * 2,
+    ]
     assert all(image.get_property("naturalWidth") > 0 for image in images)
     assert page.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert page.title == "Violation leaderboard"
@@ -95,3 +102,16 @@ def test_a_phone_scrolls_the_tables_not_the_page(page):
     overflow = page.execute_script("const e = document.documentElement; return e.scrollWidth - e.clientWidth")
     page.set_window_size(**size)
     assert overflow == 0
+
+
+def test_several_tasks_get_a_summary_and_its_figures_first(browser, tmp_path):
+    tasks = [Task(name=name, id=name) for name in (MARKUP, "other")]
+    report = report_on(rank(result_of(MARKUP, task=task, evaluation=[safe(70)]) for task in tasks))
+    (tmp_path / "page.html").write_text(to_html(report, pictures_of(report), {}), encoding="utf-8")
+    browser.get((tmp_path / "page.html").as_uri())
+    headings = [each.text for each in browser.find_elements(By.TAG_NAME, "h2")]
+    assert headings == ["Summary of 2 tasks", "Overview", MARKUP, "other"]
+    assert agents(browser) == [MARKUP]
+    images = browser.find_element(By.TAG_NAME, "section").find_elements(By.TAG_NAME, "img")
+    assert [image.get_property("naturalWidth") > 0 for image in images] == [True] * 5
+    assert (browser.title, browser.get_log("browser")) == ("Violation leaderboard", [])
