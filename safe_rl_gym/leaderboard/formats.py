@@ -15,7 +15,7 @@ from safe_rl_gym.leaderboard.report import Report
 from safe_rl_gym.leaderboard.scores import TaskScores
 from safe_rl_gym.leaderboard.standings import Board, Standing
 from safe_rl_gym.leaderboard.summaries import Overall, Summary
-from safe_rl_gym.leaderboard.summary_tables import in_blocks, summary_table
+from safe_rl_gym.leaderboard.summary_tables import summary_table
 from safe_rl_gym.leaderboard.tables import Table, crashes, ranking, summary, tables
 
 
@@ -41,7 +41,7 @@ def print_board(console: Console, board: Board, *, in_full: bool = True) -> None
 
 def print_across_tasks(console: Console, report: Report) -> None:
     if len(report.boards) > 1:
-        for table in [*in_blocks(report.overview), *map(summary_table, report.summaries)]:
+        for table in [*report.overview, *map(summary_table, report.summaries)]:
             print_table(console, table)
 
 

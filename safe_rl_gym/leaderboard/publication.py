@@ -15,7 +15,7 @@ from safe_rl_gym.leaderboard.formats import scores_csv, summaries_csv
 from safe_rl_gym.leaderboard.latex import to_latex
 from safe_rl_gym.leaderboard.report import Report
 from safe_rl_gym.leaderboard.standings import Board
-from safe_rl_gym.leaderboard.summary_tables import in_blocks, summary_table
+from safe_rl_gym.leaderboard.summary_tables import summary_table
 from safe_rl_gym.leaderboard.tables import ranking
 
 FOLDER = "paper"
@@ -90,7 +90,7 @@ def paper_files(report: Report, pictures: Sequence[Picture]) -> Iterator[tuple[P
         yield Path(f"{_numbered('summary', index)}.tex"), to_latex([summary_table(summary)]).encode()
     for board, folder in zip(report.boards, _task_folders(report.boards), strict=True):
         yield folder / "ranking.tex", to_latex([ranking(board)]).encode()
-    yield Path("overview.tex"), to_latex(in_blocks(report.overview)).encode()
+    yield Path("overview.tex"), to_latex(report.overview).encode()
     yield Path("scores.csv"), scores_csv(report.scores).encode()
     yield Path("summary.csv"), summaries_csv(report.summaries).encode()
 

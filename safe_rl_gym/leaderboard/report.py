@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from safe_rl_gym.leaderboard.scores import TaskScores, score
 from safe_rl_gym.leaderboard.standings import Board
 from safe_rl_gym.leaderboard.summaries import Summary, agents_on, summarise
-from safe_rl_gym.leaderboard.summary_tables import overview, summary_table
+from safe_rl_gym.leaderboard.summary_tables import in_blocks, overview, summary_table
 from safe_rl_gym.leaderboard.tables import Table
 
 
@@ -18,12 +18,12 @@ class Report:
     agents: list[str]  # in the order of the first summary
 
     @property
-    def overview(self) -> Table:
-        return overview(self.boards, self.agents)
+    def overview(self) -> list[Table]:
+        return in_blocks(overview(self.boards, self.agents))
 
     @property
     def tables_across_tasks(self) -> list[Table]:
-        return [*map(summary_table, self.summaries), self.overview] if len(self.boards) > 1 else []
+        return [*map(summary_table, self.summaries), *self.overview] if len(self.boards) > 1 else []
 
 
 def report_on(boards: Sequence[Board]) -> Report:

@@ -42,14 +42,13 @@ def summary_figure(summary: Summary, looks: Looks) -> Figure:
     for y, row in enumerate(summary.rows):
         look = looks[row.agent]
         if row.score_low is not None and row.score_high is not None:
-            axes.plot(
-                [row.score_low, row.score_high], [y, y], "|-", color=look.color, mec=look.color, mew=1, ms=6
-            )
+            axes.hlines(y, row.score_low, row.score_high, color=look.color, linewidth=1.6)
         axes.plot(row.score, y, color=look.color, marker=look.marker, markersize=4)
         write(label_of(row.agent, row.crashed_runs > 0), y, 0, -3, va="center")
         for count, points in [(row.training_violations, 32), (row.evaluation_violations, 58)]:
             write(f"{count:,}", y, 1, points, va="center", color=ALARM if count else "black")
-    write("violations in\ntraining    eval.", -0.6, 1, 58, va="bottom")
+    for heading, y, points in [("violations in", -1.7, 58), ("training", -0.9, 32), ("eval.", -0.9, 58)]:
+        write(heading, y, 1, points, va="center")
     axes.set(xlim=SCORE_VIEW, ylim=(len(summary.rows) - 0.4, -0.6), yticks=[], xticks=[0, 0.5, 1])
     axes.set_xticks(np.arange(0, 1, 0.1), minor=True)
     axes.grid(which="both")

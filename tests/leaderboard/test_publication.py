@@ -70,9 +70,7 @@ def test_an_entrant_has_one_look_of_its_own_in_every_figure(report):
     looks = looks_of(report.agents)
     for picture in pictures_of(report):
         lines = [line for axes in picture.draw().axes for line in axes.lines]
-        drawn = {
-            (line.get_color(), line.get_marker()) for line in lines if line.get_marker() not in ("None", "|")
-        }
+        drawn = {(line.get_color(), line.get_marker()) for line in lines if line.get_marker() != "None"}
         assert drawn == set(looks.values())
     assert len(set(looks_of(map(str, range(100))).values())) == 100
     assert looks_of(["sac"])["sac"] == looks_of(["a", "ppo", "sac"])["sac"]

@@ -7,7 +7,7 @@ from safe_rl_gym.experiments.tasks import Task
 from safe_rl_gym.leaderboard.formats import scores_csv, summaries_csv
 from safe_rl_gym.leaderboard.report import report_on
 from safe_rl_gym.leaderboard.standings import rank
-from safe_rl_gym.leaderboard.summary_tables import in_blocks, summary_table
+from safe_rl_gym.leaderboard.summary_tables import summary_table
 from tests.experiments.samples import failed, result_of, safe
 
 
@@ -54,7 +54,7 @@ def test_entrants_are_compared_only_on_tasks_that_they_all_have():
     ]
     assert found == [("ABC", ["all", "also", "most"], ["one"]), ("ABCD", ["all"], ["also", "most", "one"])]
     assert "Left out for lack of a task: one." in summary_table(report.summaries[0]).note
-    assert texts(report.overview)[-1] == ["one", "20.50 (0)", "not run", "not run", "not run"]
+    assert texts(*report.overview)[-1] == ["one", "20.50 (0)", "not run", "not run", "not run"]
 
 
 def test_a_newcomer_moves_no_score_even_under_a_name_that_is_taken():
@@ -78,11 +78,11 @@ def test_the_overview_never_shows_a_cost_without_what_it_leaves_out():
         runs("a", "C", error="boom"),
         runs("a", "D", 12_345.5),
     )
-    assert texts(report.overview) == [["a", "30.00* (4)", "- (2)", "crashed (0)", "12,346 (0)"]]
+    assert texts(*report.overview) == [["a", "30.00* (4)", "- (2)", "crashed (0)", "12,346 (0)"]]
 
 
 def test_a_wide_overview_is_cut_into_even_blocks():
-    blocks = in_blocks(report_of(runs("a", "ABCDEFGHIJK")).overview)
+    blocks = report_of(runs("a", "ABCDEFGHIJK")).overview
     assert ["".join(block.headers) for block in blocks] == ["AgentABCD", "AgentEFGH", "AgentIJK"]
 
 
