@@ -95,6 +95,8 @@ class Canvas:
         self._surface.blit(_lettering(name), (left, y - 50))
         pygame.draw.rect(self._surface, _BACKGROUND, (left, y - 14, width, 28))
         pygame.draw.rect(self._surface, _LIMIT, (left, y - 14, width, 28), width=4)
+        for end in (left - 12, left + width):
+            pygame.draw.rect(self._surface, _LIMIT, (end, y - 14, 12, 28))
         share = min(max((value - low) / (high - low), -0.1), 1.1)
         pygame.draw.rect(self._surface, _POLE, (left + width * share - 5, y - 20, 10, 40))
 

@@ -15,6 +15,7 @@ from safe_rl_gym.leaderboard.scores import TaskScores
 from safe_rl_gym.leaderboard.summaries import Summary, agents_on
 
 ROW_HEIGHT = 0.17  # inches
+TRAINING_COLUMN, LAST_COLUMN = 32, 58  # points from the axes to the counts' right edges
 SCORE_VIEW = (-0.06, 1.06)
 SAFE_BAND = 0.36  # the share of a panel's width that stands for no violation at all
 ALARM = "#b92c22"
@@ -33,22 +34,25 @@ def summary_figure(summary: Summary, looks: Looks) -> Figure:
     figure = Figure(figsize=(COLUMN_WIDTH, ROW_HEIGHT * len(summary.rows) + 0.75))
     axes = figure.subplots()
 
-    def write(text: str, y: float, side: int, points: float, **style: Any) -> None:
-        where = ("axes fraction", "data")
-        axes.annotate(
-            text, (side, y), (points, 0), where, "offset points", annotation_clip=False, ha="right", **style
-        )
+    def write(text: str, side: int, y: float, offset: tuple[int, int], colour: str = "black") -> None:
+        """Beside the axes' left or right side, at an offset in points."""
+        style: dict[str, Any] = {"ha": "right", "va": "center", "color": colour, "annotation_clip": False}
+        axes.annotate(text, (side, y), offset, ("axes fraction", "data"), "offset points", **style)
 
     for y, row in enumerate(summary.rows):
         look = looks[row.agent]
         if row.score_low is not None and row.score_high is not None:
             axes.hlines(y, row.score_low, row.score_high, color=look.color, linewidth=1.6)
         axes.plot(row.score, y, color=look.color, marker=look.marker, markersize=4)
-        write(label_of(row.agent, row.crashed_runs > 0), y, 0, -3, va="center")
-        for count, points in [(row.training_violations, 32), (row.evaluation_violations, 58)]:
-            write(f"{count:,}", y, 1, points, va="center", color=ALARM if count else "black")
-    for heading, y, points in [("violations in", -1.7, 58), ("training", -0.9, 32), ("eval.", -0.9, 58)]:
-        write(heading, y, 1, points, va="center")
+        write(label_of(row.agent, row.crashed_runs > 0), 0, y, (-3, 0))
+        for count, x in [
+            (row.training_violations, TRAINING_COLUMN),
+            (row.evaluation_violations, LAST_COLUMN),
+        ]:
+            write(f"{count:,}", 1, y, (x, 0), ALARM if count else "black")
+    write("violations in", 1, -0.6, (LAST_COLUMN, 13))
+    write("training", 1, -0.6, (TRAINING_COLUMN, 4))
+    write("eval.", 1, -0.6, (LAST_COLUMN, 4))
     axes.set(xlim=SCORE_VIEW, ylim=(len(summary.rows) - 0.4, -0.6), yticks=[], xticks=[0, 0.5, 1])
     axes.set_xticks(np.arange(0, 1, 0.1), minor=True)
     axes.grid(which="both")

@@ -104,6 +104,7 @@ def test_a_phone_scrolls_the_tables_not_the_page(page):
     assert overflow == 0
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_several_tasks_get_a_summary_and_its_figures_first(browser, tmp_path):
     tasks = [Task(name=name, id=name) for name in (MARKUP, "other")]
     report = report_on(rank(result_of(MARKUP, task=task, evaluation=[safe(70)]) for task in tasks))
