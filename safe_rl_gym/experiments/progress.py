@@ -35,6 +35,10 @@ def say(console: Console, message: str, style: str = "") -> None:
     console.print(Text(printable(message), style=style), soft_wrap=True)
 
 
+def format_cost(cost: float) -> str:
+    return format(cost, ",.2f" if abs(cost) >= 1 else ".3g")
+
+
 def run_sweep(runs: Sequence[Run], placement: Placement, console: Console) -> list[Result]:
     """Carry out the runs that the folder lacks, storing each as it ends. Returns all of the results."""
     out = placement.out
@@ -65,18 +69,28 @@ def _run_missing(runs: Sequence[Run], placement: Placement, console: Console) ->
         outcomes = run_on_cluster(
             to_do, placement.scheduler, show, partial(say, console, style="yellow"), placement.worker_timeout
         )
+    skips: set[str] = set()
     try:
         with progress, closing(outcomes):
-            for outcome in outcomes:
-                store(out, outcome)
-                results.append(outcome.result)
-                _announce(console, outcome.result, f"[{len(results)}/{len(runs)}]", out)
+            for done, outcome in enumerate(outcomes, start=len(results) + 1):
+                run = outcome.result.run
+                if outcome.skipped is None:
+                    store(out, outcome)
+                    results.append(outcome.result)
+                    _announce(console, outcome.result, f"[{done}/{len(runs)}]", out)
+                elif (
+                    skip := f"Skipped {run.entrant.name} on {run.task.name}: {outcome.skipped}"
+                ) not in skips:
+                    skips.add(skip)  # one line for all of its seeds
+                    say(console, skip, "yellow")
     except KeyboardInterrupt:
         say(console, f"Stopped with {len(results)} of {len(runs)} runs saved.")
         say(console, f"To resume, repeat the command with --out {out}")
         raise
     except ClusterError as error:
         raise InputError(f"{error}. To resume, repeat the command with --out {out}") from error
+    if skips and not results:
+        raise InputError("no agent can act in the action space of any of these tasks; choose other agents")
     return results
 
 
@@ -88,5 +102,5 @@ def _announce(console: Console, result: Result, position: str, out: Path) -> Non
         return
     judged = result.evaluation or result.training[-1:]
     costs = [episode.cost for episode in judged if episode.succeeded]
-    cost = f"final cost {sum(costs) / len(costs):,.2f}" if costs else "no safe final episode"
+    cost = f"final cost {format_cost(sum(costs) / len(costs))}" if costs else "no safe final episode"
     say(console, f"{position} {result.run}: {cost}, violations {result.violations:,}")
