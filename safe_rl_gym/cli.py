@@ -165,7 +165,7 @@ def train(
         raise click.UsageError("give either --episodes or --steps, not both")
     entrants = find_entrants(agents)
     if (budget := Budget(episodes=episodes, steps=steps)).is_set:
-        entrants = [entrant.model_copy(update={"budget": budget}) for entrant in entrants]
+        entrants = [entrant.with_budget(budget) for entrant in entrants]
     tasks = find_tasks(envs)
     for entrant in entrants:
         rehearse(entrant, tasks)

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +16,7 @@ from safe_rl_gym.backups.backup import Backup
 from safe_rl_gym.backups.regulators import retuned
 from safe_rl_gym.certificate.plants import OUTER_HIGH, OUTER_LOW
 from safe_rl_gym.decision import Decision, PerformancePlan, SafetyPlan, Status
-from safe_rl_gym.errors import StuckWarning
+from safe_rl_gym.errors import StuckWarning, warn
 from safe_rl_gym.explanations.blockage import Blockage
 from safe_rl_gym.explanations.motion import Motion
 from safe_rl_gym.explanations.report import describe, parameter_ranges
@@ -272,11 +271,10 @@ class Core:
         """Whether safety depends on a context that is still an earlier episode's."""
         if (names := situation.unknown) and not self._warned_of_context:
             self._warned_of_context = True
-            warnings.warn(
+            warn(
                 f"context_from reads {', '.join(map(repr, names))} from `info`, and has seen none of this episode, so "
                 'the agent holds still, "uncertified". Call agent.reset(observation, info) after env.reset()',
                 StuckWarning,
-                stacklevel=5,
             )
         return bool(names)
 
@@ -309,7 +307,7 @@ class Core:
         self._stuck[track] = finding, blockage
         if not self._warned:
             self._warned = True
-            warnings.warn(self._why_stuck(track), StuckWarning, stacklevel=4)
+            warn(self._why_stuck(track), StuckWarning)
 
     def _could_leave(self, step: Decision, box: Array, moment: Moment) -> bool:
         """Whether some action gets a new plan. If so, a policy that has moved is only leaning on a wall."""

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from numbers import Integral, Real
@@ -12,9 +11,10 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from safe_rl_gym.actions import Choices, actions_of
+from safe_rl_gym.actions import Choices, Continuous, actions_of
 from safe_rl_gym.core import Core
 from safe_rl_gym.decision import Decision
+from safe_rl_gym.errors import warn
 from safe_rl_gym.guarded_step import Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.problem import Problem
@@ -44,6 +44,14 @@ class Filtering:
         last_decisions: Each environment's last action with its status and plan.
     """
 
+    problem: Problem
+    penalty: float
+    learning: bool
+    _actions: Continuous | Choices
+    _threads: int
+    _plans: np.ndarray
+    _half: Array
+
     def _set_up(
         self,
         problem: Problem,
@@ -55,7 +63,7 @@ class Filtering:
         settings: dict[str, Any],
     ) -> None:
         checked = make_settings(preset, settings)
-        warn_of_planner_settings(settings, stacklevel=4)
+        warn_of_planner_settings(settings)
         if isinstance(threads, bool) or not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
             raise ValueError(f"threads must be a whole number from 1 to {MAX_THREADS}, got {threads!r}")
         self.problem, self.penalty, self.learning = problem, checked_penalty(penalty), True
@@ -204,12 +212,11 @@ def restore(
     }
 
 
-def warn_of_planner_settings(settings: dict[str, Any], stacklevel: int = 3) -> None:
+def warn_of_planner_settings(settings: dict[str, Any]) -> None:
     for name in _PLANNER_SETTINGS:
         if settings.get(name) is not None:
-            warnings.warn(
-                f"{name} has no effect on a SafetyFilter, which plans for no task: it is a setting of SafeMPC",
-                stacklevel=stacklevel,
+            warn(
+                f"{name} has no effect on a SafetyFilter, which plans for no task: it is a setting of SafeMPC"
             )
 
 

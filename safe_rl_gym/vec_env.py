@@ -123,7 +123,7 @@ def _resolve(venv: VecEnv, problem: Problem | None) -> Problem:
 
 def _resolve_from_afar(venv: VecEnv, problem: Problem | None) -> Problem | None:
     reads_them = problem is not None and problem.declared.state_from_observation is not None
-    changing = [(gym.wrappers.NormalizeObservation, "observations")]
+    changing: list[tuple[type[gym.Wrapper], str]] = [(gym.wrappers.NormalizeObservation, "observations")]
     changing += [] if reads_them else [(gym.ObservationWrapper, "observations")]
     changing += [] if problem is not None else [(gym.wrappers.RescaleAction, "actions")]
     for kind, what in changing:

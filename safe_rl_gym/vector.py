@@ -44,7 +44,7 @@ class VectorSafetyFilter(Filtering, VectorWrapper):
         mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._resetting = np.zeros(envs.num_envs, bool)
-        self._sent = gym.vector.utils.create_empty_array(envs.single_action_space, envs.num_envs)
+        self._sent: Any = gym.vector.utils.create_empty_array(envs.single_action_space, envs.num_envs)
 
     def action_masks(self) -> NDArray[np.bool_]:
         """A row of `SafetyFilter.action_masks` for each environment. One that the next step resets allows all."""

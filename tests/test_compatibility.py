@@ -118,7 +118,7 @@ def test_an_agent_above_a_filter_learns_the_action_that_was_applied():
         ("action_space", gym.spaces.Box(-1, 1, (2,)), r"action space has shape \(2,\)"),
         ("action_space", gym.spaces.Box(-0.5, 0.5, (1,)), "beyond the action space"),
         ("observation_space", gym.spaces.Box(-1, 1, (3,)), "state_from_observation"),
-        ("observation_space", gym.spaces.Dict(x=gym.spaces.Box(-1, 1, (2,))), "FlattenObservation"),
+        ("observation_space", gym.spaces.Dict(x=gym.spaces.Box(-1, 1, (2,))), "state_from_observation"),
         ("problem", None, "Problem.from_ode"),
     ],
 )

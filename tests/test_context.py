@@ -335,3 +335,22 @@ def test_a_timetable_that_leaves_no_place_to_stay_is_refused():
             **LIMITS,
             constraints=lambda x, u, p: [abs(x[0] - np.sin(p["time"])) - 0.5],
         )
+
+
+@pytest.mark.parametrize("knots", [np.arange(9.0), np.arange(0, 9.0, 2)])
+def test_two_forecasts_that_share_their_knots_are_each_bounded(knots):
+    def room(x, u, p):
+        sun, outside = (
+            np.interp(p["time"], knots, p["sun"]),
+            np.interp(p["time"], np.arange(9.0), p["outside"]),
+        )
+        return [40 * u[0] + sun - (x[0] - outside)]
+
+    context = {"sun": np.linspace(0, 3, len(knots)), "outside": 8 + 6 * np.sin(np.arange(9.0))}
+    problem = Problem.from_ode(
+        room, 0.1, context=context, state_limits=([14], [28]), action_limits=([0], [1])
+    )
+    expected = sorted([values.min(), values.max()] for values in context.values())
+    assert np.array(sorted(problem.declared.world.drive_ranges.T.tolist())) == pytest.approx(
+        np.array(expected)
+    )

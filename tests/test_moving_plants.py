@@ -233,3 +233,21 @@ def test_a_follower_in_gusts_that_can_never_stand_still_backs_away():
     plant = Simulated(problem, pushed, [50, 20, 20], {"mass": 1.1}, 999, worst)
     assert_promise_kept(drive(SafetyFilter(plant), lambda state, step: [2], 300))
     assert 2 <= plant.state[0] < 6
+
+
+def test_a_follower_keeps_the_gap_that_is_its_goal():
+    limits = {"state_limits": ([2, 0, 0], [INF, 33, 30]), "action_limits": ([-6], [2])}
+    problem = Problem.from_ode(
+        relative, 0.1, {"mass": (0.9, 1.1)}, goal={0: 30}, signals={"lead": (-3, 1.5)}, **limits
+    )
+    plant = Simulated(problem, relative, [60, 20, 20], {"mass": 1.1}, 999, lambda step, rng: {"lead": 0})
+    assert plan(plant, 200) == pytest.approx([30, 20, 20], abs=0.1)
+
+
+def test_a_car_with_little_grip_gets_round_an_obstacle_that_is_dead_ahead():
+    def limits(x, u, p):
+        return [*obstacles.discs(x[:2], [120, -1.5], 2.2), u[0] ** 2 + (x[3] ** 2 * u[1] / 2.5) ** 2 - 5**2]
+
+    plant = road(goal={1: -1.5, 3: 20}, constraints=limits)
+    assert plan(plant, 260)[1:] == pytest.approx([-1.5, 0, 20], abs=0.05)
+    assert np.linalg.norm(np.array(plant.path)[:, :2] - [120, -1.5], axis=1).min() > 2.2

@@ -186,3 +186,18 @@ def test_a_plan_that_ends_up_through_a_cluster_is_replaced(seed):
     )
     plant = Simulated(problem, puck, [-4.5, -4.5, 0, 0], {"mass": 1.1}, 999)
     assert plan(plant, 340)[:2] == pytest.approx([4.5, 4.5], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        lambda x, u, p: obstacles.boxes(x[:2], [0, -4], [0.3, 4]),
+        lambda x, u, p: obstacles.discs(x[:2], [4 - 0.8 * p["time"], 0], 0.6),
+    ],
+    ids=["a long wall", "a walker who comes head-on"],
+)
+def test_what_has_no_slope_to_either_side_is_got_round(limit):
+    plant = Simulated(
+        puck_problem(goal=[3, 0, None, None], constraints=limit), puck, [-3, 0, 0, 0], {"mass": 1.1}, 999
+    )
+    assert plan(plant, 350)[:2] == pytest.approx([3, 0], abs=0.05)

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -17,6 +16,7 @@ from safe_rl_gym.agents.batch import Batch
 from safe_rl_gym.compatibility import Witness, resolve_problem
 from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.decision import Decision
+from safe_rl_gym.errors import warn
 from safe_rl_gym.goals import Aim, Goal
 from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.numerics.arrays import Array
@@ -243,9 +243,7 @@ class Agent(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings, the learned model and the current plans to exactly `path`."""
         if self.aim.function not in (None, self.problem.aim.function):
-            warnings.warn(
-                "a file cannot hold a goal that is a function: call set_goal again after load", stacklevel=2
-            )
+            warn("a file cannot hold a goal that is a function: call set_goal again after load")
         header = {
             "kind": type(self).__name__,
             "goal": None

@@ -101,6 +101,10 @@ class HazardRobot(ConstrainedEnv):
             canvas.forbid_disc((centre[0], centre[1]), radius)
         canvas.goal((self.target[0], self.target[1]))
         canvas.marker((x, y), heading)
+        for row, index in enumerate((3, 4)):
+            canvas.gauge(
+                row, self.state_names[index], self.state[index], *(end[index] for end in self.state_limits)
+            )
 
     def _draw_start(self) -> list[float]:
         x, y = self.np_random.uniform(-0.8 * ARENA, 0.8 * ARENA, 2)

@@ -1,5 +1,6 @@
 """The `check` command: what was derived from a task's problem, before anything trains on it."""
 
+import copy
 import warnings
 from pathlib import Path
 
@@ -51,7 +52,7 @@ def _play(env: gym.Env, problem: Problem) -> list[str]:
         warnings.simplefilter("ignore", StuckWarning)
         warnings.simplefilter("ignore", ModelMismatchWarning)
         for _ in range(_MOST_TICKS * problem.stride):
-            before, (action, _) = np.array(observation), agent.predict(observation)
+            before, (action, _) = copy.deepcopy(observation), agent.predict(observation)
             observation, _, terminated, truncated, info = env.step(action)
             agent.observe(before, action, observation, info, terminated=terminated)
             states.append(problem.to_state(observation))

@@ -101,6 +101,11 @@ class Entrant(Record):
         """This entrant with the task's own budget and settings. A task from a Python file has a name but no id."""
         return self.changed(self.tasks.get(task.id.rpartition(":")[2] or task.name, Changes()))
 
+    def with_budget(self, budget: Budget) -> Self:
+        """On every task."""
+        tasks = {name: Changes(settings=each.settings) for name, each in self.tasks.items()}
+        return self.model_copy(update={"budget": budget, "tasks": tasks})
+
     def changed(self, changes: Changes) -> Self:
         own = Changes(**self.budget.model_dump(), settings=self.settings).then(changes)
         return self.model_copy(update={"budget": own.budget, "settings": own.settings, "tasks": {}})

@@ -117,7 +117,7 @@ class Recorder(gym.Wrapper):
     ) -> tuple[Any, dict[str, Any]]:
         self._episode, self._actions, self._needs_reset = None, [], False
         observation, info = self.env.reset(seed=self.log.next_episode_seed)
-        self._start, self._referee = (copy.copy(observation), info), None  # its array may be reused
+        self._start, self._referee = (copy.deepcopy(observation), info), None  # its array may be reused
         return observation, info
 
     def step(self, action: Any) -> Step:
@@ -185,9 +185,10 @@ class Recorder(gym.Wrapper):
                     "the environment has no Problem, and its info lacks 'constraint_violation' or "
                     "'task_cost'; describe it in a Python task file with make_env() and make_problem()"
                 )
-            self._referee = self._referee or Referee(self.problem, *self._start)
-            applied = np.asarray(info.get("applied_action", self._actions[-1]), np.float64).ravel()
-            violated, cost = self._referee.judge(applied, observation, info)
+            self._referee = self._referee or Referee(self.problem, *self._start, self.env.action_space)
+            violated, cost = self._referee.judge(
+                info.get("applied_action", self._actions[-1]), observation, info
+            )
             info = {"constraint_violation": violated, "task_cost": cost} | info
         return bool(info["constraint_violation"]), float(info["task_cost"])
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
 import numpy as np
 
 if TYPE_CHECKING:
@@ -11,11 +12,18 @@ if TYPE_CHECKING:
 class Referee:
     """Starts from what a reset returned, and keeps the time and the context from there."""
 
-    def __init__(self, problem: "Problem", observation: Any, info: dict[str, Any]) -> None:
+    def __init__(
+        self, problem: "Problem", observation: Any, info: dict[str, Any], space: gym.Space | None = None
+    ) -> None:
+        from safe_rl_gym.actions import Choices  # slow to import
+
+        self._choices = (
+            None if problem.declared.discrete_actions is None else Choices(problem.declared, space)
+        )
         self._problem, self._steps, self._context = problem, 0, dict[str, Any]()
         self._take_in(observation, info)
 
-    def judge(self, action: np.ndarray, observation: Any, info: dict[str, Any]) -> tuple[bool, float]:
+    def judge(self, action: Any, observation: Any, info: dict[str, Any]) -> tuple[bool, float]:
         """Whether a step broke a limit, and its task cost. The context is that in which the action was chosen."""
         problem, context, before, began = (
             self._problem,
@@ -23,6 +31,7 @@ class Referee:
             self._state,
             self._steps * self._problem.dt,
         )
+        action = self._choices.vector(action) if self._choices else np.asarray(action, np.float64).ravel()
         self._take_in(observation, info)
         self._steps += 1
         now = self._steps * problem.dt

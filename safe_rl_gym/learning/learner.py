@@ -1,13 +1,12 @@
 """Deciding what each transition teaches, and which of that the certificate may rely on."""
 
 import copy
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW, NO_SLAB, OUTER_HIGH, OUTER_LOW, SLAB_RADIUS
-from safe_rl_gym.errors import ModelMismatchWarning
+from safe_rl_gym.errors import ModelMismatchWarning, warn
 from safe_rl_gym.learning.diagnosis import advise, fit_freely
 from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL, find_drives
 from safe_rl_gym.learning.parameter_set import ParameterSet
@@ -153,7 +152,7 @@ class Learner:
         if watch.withdrawn and not was_withdrawn:
             track.former = track.learned
             self.refit(track)
-            warnings.warn(self._advice(track), ModelMismatchWarning, stacklevel=3)
+            warn(self._advice(track), ModelMismatchWarning)
 
     def end_episode(self, track: Track) -> None:
         if self._settings.update == "episode" and track.current:

@@ -26,6 +26,7 @@ _COLD_STEPS, _ROUTE_STEPS = (
 )  # so rough a guess as standing still, or as a route, deserves more than one step
 _LEAST_METRIC = 0.02  # keeps a correction from swinging freely along a direction that the cost barely sees
 _FIRST_WAIT, _LONGEST_WAIT = 8, 256  # steps between searches that find nothing. Both are powers of two
+_SHORT_CUT_WAIT = 16  # steps
 _NEARER = 0.8  # a route that does not arrive must end this much nearer than the plan does
 
 
@@ -52,6 +53,14 @@ def propose(
     enter(model.scene, context, step)
     for i in range(model.n):
         course.clearance[i] = objective.clearance[i]
+    if len(last) > objective.horizon and objective.far and step % _SHORT_CUT_WAIT == 0:
+        _guess(model, law, objective, state, last[:0], course)  # the way may be straight by now
+        solved = _descend(
+            model, laws, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances
+        )
+        if solved and distance_to(model, moves, course.guess[work.line_search.last_open], goal) <= ARRIVED:
+            _price_changes(model, laws, work.performance, metric, bends)
+            return course.ticks, 0
     warm = _guess(model, law, objective, state, last, course)
     if not _descend(
         model, laws, objective, box, state, targets, 1 if warm else _COLD_STEPS, work, stages, covariances

@@ -50,7 +50,7 @@ def test_the_sweep_goes_on_with_one_line_and_keeps_no_result():
 
 
 def test_a_sweep_with_nothing_to_run_is_bad_input():
-    ended = command("train", "--agent", "sac", "--agent", "stand-still", "--env", "switched.py", *BRIEFLY)
+    ended = command("train", "--agent", "sac", "--agent", "sac-lagrangian", "--env", "switched.py", *BRIEFLY)
     assert (ended.exit_code, ended.stdout.count("Skipped")) == (2, 2)
     assert "no agent can act" in ended.stderr
 
