@@ -74,7 +74,7 @@ def run_tick(model: Model, course: Course, t: int) -> None:
 
 @native
 def trespass(model: Model, course: Course, t: int) -> tuple[Lanes, Lanes]:
-    """After `run_tick`, the most by which each lane breaks a limit, and a fence, in scales."""
+    """After `run_tick`, the most by which each lane breaks a limit, and enters an obstacle, in scales."""
     n, scene, point, worst = model.n, model.scene, course.flow.point, spread(-1)
     for limit in range(model.limits):
         if not n <= limit < n + model.m:
@@ -86,5 +86,8 @@ def trespass(model: Model, course: Course, t: int) -> tuple[Lanes, Lanes]:
     inside = spread(-1)
     for row in range(scene.fences):
         if (t or scene.swept[row] or scene.acts[row]) and not none_positive(at(scene.bounds, row)):
-            inside = larger(inside, at(scene.bounds, row) / unit_of(scene, row))
+            excess = at(scene.bounds, row) / unit_of(scene, row)
+            worst, inside = (
+                (larger(worst, excess), inside) if scene.acts[row] else (worst, larger(inside, excess))
+            )
     return worst, inside

@@ -24,6 +24,7 @@ class LineSearch(Record):
     shares: Annotated[Array, 1, LANES]
     merits: Annotated[Array, 1, LANES]
     insides: Annotated[Array, MAX_PERFORMANCE_HORIZON, LANES]  # by how much each tick breaks a fence
+    least: float  # the best path's merit
     last_open: int  # the best path's last tick before it is blocked
     paths: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT, LANES]
 
@@ -66,7 +67,7 @@ def take_best_share(
     for lane in range(LANES):
         if search.merits[0, lane] < least:
             best, least = lane, search.merits[0, lane]
-    search.last_open = course.ticks - 1
+    search.least, search.last_open = least, course.ticks - 1
     for t in range(course.ticks if best >= 0 else 0):
         if t and search.insides[t, best] > _BLOCKED:
             search.last_open = min(search.last_open, t - 1)

@@ -26,7 +26,8 @@ _COLD_STEPS, _ROUTE_STEPS = (
 )  # so rough a guess as standing still, or as a route, deserves more than one step
 _LEAST_METRIC = 0.02  # keeps a correction from swinging freely along a direction that the cost barely sees
 _FIRST_WAIT, _LONGEST_WAIT = 8, 256  # steps between searches that find nothing. Both are powers of two
-_SHORT_CUT_WAIT = 16  # steps
+_SHORT_CUT_WAIT, _SHORT_CUT = 16, 4  # in steps, and the longest in horizons
+_HEADWAY = 0.5  # a plan that leaves less of the distance than this needs no new route
 _NEARER = 0.8  # a route that does not arrive must end this much nearer than the plan does
 
 
@@ -53,15 +54,24 @@ def propose(
     enter(model.scene, context, step)
     for i in range(model.n):
         course.clearance[i] = objective.clearance[i]
+    # Descent cannot straighten a route that winds, and the way may be straight by now.
     if len(last) > objective.horizon and objective.far and step % _SHORT_CUT_WAIT == 0:
-        _guess(model, law, objective, state, last[:0], course)  # the way may be straight by now
+        _guess(model, law, objective, state, last, objective.horizon, course)
+        solved = _descend(model, laws, objective, box, state, targets, 1, work, stages, covariances)
+        winding = work.line_search.least if solved else math.inf
+        _guess(model, law, objective, state, last[:0], min(len(last), _SHORT_CUT * objective.horizon), course)
         solved = _descend(
             model, laws, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances
         )
-        if solved and distance_to(model, moves, course.guess[work.line_search.last_open], goal) <= ARRIVED:
+        end = course.guess[work.line_search.last_open]
+        if (
+            solved
+            and work.line_search.least < _NEARER * winding
+            and distance_to(model, moves, end, goal) <= ARRIVED
+        ):
             _price_changes(model, laws, work.performance, metric, bends)
             return course.ticks, 0
-    warm = _guess(model, law, objective, state, last, course)
+    warm = _guess(model, law, objective, state, last, objective.horizon, course)
     if not _descend(
         model, laws, objective, box, state, targets, 1 if warm else _COLD_STEPS, work, stages, covariances
     ):
@@ -72,6 +82,7 @@ def propose(
     )
     astray = astray if warm else 0
     waited = astray >= _FIRST_WAIT and (astray % _LONGEST_WAIT == 0 or astray & (astray - 1) == 0)
+    waited &= distance > _HEADWAY * distance_to(model, moves, state, goal)
     if not astray and distance > ARRIVED:  # descent finds the shorter way, if it finds one
         if not _descend(model, laws, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances):
             return FAILED, 0
@@ -150,7 +161,9 @@ def _price_changes(model: Model, laws: Law, work: Performance, metric: Array, be
 
 
 @native
-def _guess(model: Model, law: Law, objective: Objective, state: Array, last: Array, course: Course) -> bool:
+def _guess(
+    model: Model, law: Law, objective: Objective, state: Array, last: Array, cold_ticks: int, course: Course
+) -> bool:
     """The last plan one step on, if the state is where that expected. Otherwise standing still, and False."""
     n, stride, far = model.n, model.tick.stride, objective.far != 0
     warm = len(last) >= objective.horizon > 1 and (far or len(last) == objective.horizon)
@@ -161,7 +174,7 @@ def _guess(model: Model, law: Law, objective: Objective, state: Array, last: Arr
     # Blending two ticks at every step would blur a long plan, so a far one moves on by whole ticks.
     course.first_steps = stride - model.scene.step % stride if far else stride
     share = (1.0 if course.first_steps == stride else 0.0) if far else 1 / stride
-    course.ticks = max(objective.horizon, len(last) - int(share)) if warm else objective.horizon
+    course.ticks = max(objective.horizon, len(last) - int(share)) if warm else cold_ticks
     for i in range(n + model.m):
         still = state[i] if i < n else rest_near(model, law, state, i - n)
         for j in range(n if i >= n else 0):
