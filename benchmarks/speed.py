@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from multiprocessing import get_context
@@ -57,14 +59,21 @@ def step_times(folder: Path, seed: int) -> dict[str, dict[str, float]]:
     return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
 
+@contextmanager
+def released() -> Iterator[Path]:
+    """A folder that holds the first release."""
+    with tempfile.TemporaryDirectory() as folder:
+        packed = subprocess.check_output(["git", "archive", RELEASE, "safe_rl_gym"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=packed, check=True)
+        yield Path(folder)
+
+
 def steps() -> None:
     """Beside the first release and the peers. All take turns by seed."""
     times = defaultdict(list)
-    with tempfile.TemporaryDirectory() as release:
-        packed = subprocess.check_output(["git", "archive", RELEASE, "safe_rl_gym"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", release], input=packed, check=True)
+    with released() as release:
         for seed in range(SEEDS):
-            for name, folder in [("ours", ROOT), ("release", Path(release))]:
+            for name, folder in [("ours", ROOT), ("release", release)]:
                 for call, by_task in step_times(folder, seed).items():
                     times[name, call].append([by_task[task] for task in ENV_IDS])
             for solver in ("fatrop", "ipopt"):
