@@ -15,7 +15,7 @@ from safe_rl_gym.problem import Problem
 
 _MOVE_IT = "Put it outside the SafetyFilter, or leave it off the environment given to the agent"
 # Gymnasium's and Stable-Baselines3's. By name, as not every installation has them.
-_REPEATERS = {
+REPEATERS = {
     *("RepeatAction", "MaxAndSkipObservation", "AtariPreprocessing"),
     *("MaxAndSkipEnv", "StickyActionEnv"),
 }
@@ -126,7 +126,7 @@ def _check_wrapper(wrapper: gym.Wrapper, problem: Problem, describes_unwrapped: 
     name, inner = type(wrapper).__name__, wrapper.env
     if isinstance(wrapper, gym.wrappers.Autoreset):
         raise ProblemError(f"the wrapper {name} resets inside step(), where a plan cannot see it. {_MOVE_IT}")
-    if _REPEATERS & {kind.__name__ for kind in type(wrapper).__mro__}:
+    if REPEATERS & {kind.__name__ for kind in type(wrapper).__mro__}:
         raise ProblemError(
             f"the wrapper {name} repeats an action that was certified for one step. {_MOVE_IT}"
         )

@@ -99,6 +99,10 @@ class Filtering:
         """Change these context values from the next step on, in every environment. A bad one changes nothing."""
         self.core.set_context(values)
 
+    def set_context_of(self, index: int, /, **values: ArrayLike) -> None:
+        """The same in one environment."""
+        self.core.learner.tracks[index].situation.tell(values)
+
     def report(self) -> str:
         """The problem's report, with what has been learned."""
         return self.core.report(self.problem.goal)

@@ -1,13 +1,14 @@
 """`VecSafetyFilter`: the filter on a Stable-Baselines3 `VecEnv`."""
 
 import os
+import re
 from typing import Any, Literal, Self
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from safe_rl_gym.compatibility import refuse_wrapper, resolve_for_batch
+from safe_rl_gym.compatibility import REPEATERS, refuse_wrapper, resolve_for_batch
 from safe_rl_gym.filtering import DEFAULT_PENALTY, Filtering, Sent, restore
 from safe_rl_gym.observations import rows_of
 from safe_rl_gym.problem import Problem
@@ -19,6 +20,7 @@ except ModuleNotFoundError as error:
         'VecSafetyFilter needs Stable-Baselines3: run pip install ".[sb3]" in a clone of safe-rl-gym'
     ) from error
 
+_OWN = ("learning", "penalty")
 _MASKS = "action_masks"  # which sb3-contrib asks of each environment
 
 
@@ -52,7 +54,23 @@ class VecSafetyFilter(Filtering, VecEnvWrapper):
     ) -> list[Any]:
         if self._masks_for(method_name):
             return list(self._masks(list(self._get_indices(indices))))
+        if method_name == "set_context" and self.context and not self.venv.has_attr(method_name):
+            for index in (chosen := list(self._get_indices(indices))):
+                self.set_context_of(index, **keywords)
+            return [None] * len(chosen)
         return self.venv.env_method(method_name, *arguments, indices=indices, **keywords)
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        if attr_name in _OWN:
+            return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+        return self.venv.get_attr(attr_name, indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        if attr_name not in _OWN:
+            return self.venv.set_attr(attr_name, value, indices)
+        if len(set(self._get_indices(indices))) < self.num_envs:
+            raise ValueError(f"{attr_name} is the filter's, and one for all its environments")
+        setattr(self, attr_name, value)
 
     def reset(self) -> Any:
         for index in range(self.num_envs):
@@ -122,11 +140,20 @@ def _resolve(venv: VecEnv, problem: Problem | None) -> Problem:
 
 
 def _resolve_from_afar(venv: VecEnv, problem: Problem | None) -> Problem | None:
-    reads_them = problem is not None and problem.declared.state_from_observation is not None
-    changing: list[tuple[type[gym.Wrapper], str]] = [(gym.wrappers.NormalizeObservation, "observations")]
-    changing += [] if reads_them else [(gym.ObservationWrapper, "observations")]
-    changing += [] if problem is not None else [(gym.wrappers.RescaleAction, "actions")]
-    for kind, what in changing:
-        if any(venv.env_is_wrapped(kind)):
-            refuse_wrapper(kind.__name__, what)
+    """A wrapper there shows only by its class and its name."""
+    for name in sorted(
+        set(re.findall(r"\w+", " ".join(venv.env_method("__str__")))) & {"Autoreset", *REPEATERS}
+    ):
+        refuse_wrapper(name, "which steps are taken")
+    declared = problem and problem.declared
+    reads_them = declared is not None and declared.state_from_observation is not None
+    if any(venv.env_is_wrapped(gym.wrappers.NormalizeObservation if reads_them else gym.ObservationWrapper)):
+        refuse_wrapper("beneath it", "observations")
+    rescaled, clipped = map(venv.env_is_wrapped, (gym.wrappers.RescaleAction, gym.wrappers.ClipAction))
+    for changes, rescales, clips in zip(
+        venv.env_is_wrapped(gym.ActionWrapper), rescaled, clipped, strict=True
+    ):
+        in_its_units = declared is not None and (rescales or declared.discrete_actions is not None)
+        if changes and not in_its_units and (rescales or not clips):
+            refuse_wrapper("beneath it", "actions")
     return venv.get_attr("problem", 0)[0] if problem is None and venv.has_attr("problem") else problem

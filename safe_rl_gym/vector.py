@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any, Literal, Self
 
 import gymnasium as gym
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 
 from safe_rl_gym.compatibility import refuse_wrapper, resolve_for_batch
 from safe_rl_gym.filtering import DEFAULT_PENALTY, Filtering, restore
-from safe_rl_gym.observations import rows_of
 from safe_rl_gym.problem import Problem
 
 
@@ -43,6 +43,7 @@ class VectorSafetyFilter(Filtering, VectorWrapper):
         # The metadata may be shared with other vector environments of the same class, so it comes second.
         mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._keys: dict[str, Any] = {}
         self._resetting = np.zeros(envs.num_envs, bool)
         self._sent: Any = gym.vector.utils.create_empty_array(envs.single_action_space, envs.num_envs)
 
@@ -58,7 +59,7 @@ class VectorSafetyFilter(Filtering, VectorWrapper):
         observations, infos = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
         for index in chosen:
             self._forget(index)
-        rows, self._resetting[chosen] = rows_of(observations), False
+        rows, self._resetting[chosen] = self._rows(observations), False
         for index in chosen:
             self._begin(index, rows[index], _InfoOf(infos, index))
         return observations, infos
@@ -75,7 +76,7 @@ class VectorSafetyFilter(Filtering, VectorWrapper):
             self._sent[stepping] = [each.action for each in sent]
         observations, rewards, terminated, truncated, infos = self.env.step(self._sent.copy())
 
-        rows, ended = rows_of(observations), terminated | truncated
+        rows, ended = self._rows(observations), terminated | truncated
         restarted = ended if self._mode is AutoresetMode.SAME_STEP else self._resetting
         outcomes = list(zip(rewards.tolist(), terminated.tolist(), truncated.tolist(), strict=True))
         penalties, added = np.zeros(self.num_envs, np.result_type(rewards, np.float32)), []
@@ -88,8 +89,11 @@ class VectorSafetyFilter(Filtering, VectorWrapper):
             self._begin(index, rows[index], _InfoOf(infos, index))
         self._resetting = ended & (self._mode is AutoresetMode.NEXT_STEP)
 
+        self._keys = (
+            added[0] if added else self._keys
+        )  # a step that only resets has come after one that did not
         columns = {
-            key: _column([each[key] for each in added], stepping) for key in (added[0] if added else ())
+            key: _column([each[key] for each in added or [self._keys]], stepping) for key in self._keys
         }
         infos = infos | columns | {f"_{key}": stepping.copy() for key in columns}
         if "final_info" in infos:
@@ -112,6 +116,9 @@ class VectorSafetyFilter(Filtering, VectorWrapper):
         wrapper = cls(envs, problem, threads=threads, **keywords)
         wrapper._take_over(core)
         return wrapper
+
+    def _rows(self, observations: Any) -> list[Any]:
+        return list(gym.vector.utils.iterate(self.observation_space, observations))
 
 
 class _InfoOf(Mapping[str, Any]):
@@ -136,7 +143,7 @@ class _InfoOf(Mapping[str, Any]):
 def _column(values: list[Any], mask: NDArray[np.bool_]) -> np.ndarray:
     given = np.array(values, object if isinstance(values[0], str) else None)
     column = np.full((len(mask), *given.shape[1:]), None if given.dtype == object else 0, given.dtype)
-    column[mask] = given
+    column[mask] = given[: mask.sum()]
     return column
 
 
@@ -155,7 +162,11 @@ def _resolve(envs: VectorEnv, problem: Problem | None) -> Problem:
         ):
             refuse_wrapper(type(layer).__name__, "actions")
         layer = layer.env
-    if isinstance(layer, gym.vector.AsyncVectorEnv):  # its own are in other processes
-        with layer.env_fns[0]() as specimen:
-            return resolve_for_batch([specimen], *spaces, problem)
+    if isinstance(
+        layer, gym.vector.AsyncVectorEnv
+    ):  # its own are in other processes, so one of each kind is built
+        kinds = {name: index for index, name in reversed(list(enumerate(layer.call("__str__"))))}
+        with ExitStack() as specimens:
+            members = [specimens.enter_context(layer.env_fns[index]()) for index in sorted(kinds.values())]
+            return resolve_for_batch(members, *spaces, problem)
     return resolve_for_batch(getattr(layer, "envs", []), *spaces, problem)

@@ -199,3 +199,15 @@ def test_maskable_ppo_is_never_corrected_and_dqn_never_falls(vector):
 
     assert not steps_of(MaskablePPO("MlpPolicy", make(), n_steps=128, n_epochs=1, seed=0)).any()
     assert steps_of(DQN("MlpPolicy", make(), seed=0)).any()
+
+
+def test_a_disturbed_switch_is_bounded_off_its_choices():
+    def step(x, u, p):
+        return [0.98 * x[0] + 0.05 * (u[0] ** 3 - 0.5)]
+
+    problem = Problem.from_step(
+        step, state_limits=([-1], [1]), discrete_actions=[0, 1], disturbance=0.1, goal=[0.5]
+    )
+    agent = SafeMPC(problem=problem)
+    assert agent.predict([0.0])[0] == 1
+    assert step([0], [1.1], {})[0] <= agent.last_decision.next_state_bounds[1]

@@ -13,7 +13,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNorm
 from safe_rl_gym import ModelMismatchWarning, ProblemError, SafeMPC, SafetyFilter, VectorSafetyFilter
 from safe_rl_gym.callbacks import SafetyLogger
 from safe_rl_gym.vec_env import VecSafetyFilter
-from tests.plants import built_in, toy
+from tests.plants import built_in, cart_problem, drive, full_ahead, toy
+from tests.test_context import make, walled
 from tests.test_discrete import cartpole_problem
 
 KEYS = ("applied_action", "proposed_action", "intervened", "invalid_action", "safety_status", "task_reward")
@@ -116,13 +117,12 @@ def test_models_move_between_files_of_every_kind(kind, batch, tmp_path):
         envs.step(actions)
     envs.save(path)
     loaded = kind.load(path, batch([built_in] * 4), threads=2)
+    assert len(kind.load(path, batch([built_in])).core.learner.tracks) == 1
     assert loaded.penalty == 0.5 and loaded.parameter_ranges == envs.parameter_ranges
     tracks = loaded.core.learner.tracks
     assert (tracks[3].learned == tracks[0].learned).all() and (tracks[1].learned != tracks[0].learned).any()
-    assert (
-        SafetyFilter.load(path, built_in()).parameter_ranges
-        == SafeMPC.load(path, built_in()).parameter_ranges
-    )
+    assert SafeMPC.load(path, built_in()).parameter_ranges == envs.parameter_ranges
+    assert (SafetyFilter.load(path, built_in()).core.learner.tracks[0].learned == tracks[0].learned).all()
 
 
 def test_ppo_trains_through_it_and_is_logged():
@@ -175,3 +175,40 @@ def test_a_bad_batch_changes_nothing():
 def test_what_does_not_fit_is_refused(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+def test_each_environment_watches_the_model_that_it_takes_over(tmp_path):
+    problem = cart_problem(parameters_change="never")
+    drive(env := SafetyFilter(toy(problem, mass=0.8)), full_ahead)
+    env.save(tmp_path / "filter")
+    envs = VectorSafetyFilter.load(tmp_path / "filter", SyncVectorEnv([partial(toy, problem, mass=1.2)] * 2))
+    envs.learning = False
+    envs.reset()
+    assert [envs.step(np.ones((2, 1)))[-1] for _ in range(4)][-1]["model_mismatch"].all()
+
+
+def test_the_keys_are_there_when_all_environments_reset_together():
+    envs = VectorSafetyFilter(SyncVectorEnv([partial(built_in, max_episode_steps=1)] * 2))
+    envs.reset()
+    infos = [envs.step(np.ones((2, 1)))[-1] for _ in range(2)][-1]
+    assert infos["applied_action"].shape == (2, 1) and not (infos["intervened"] | infos["_intervened"]).any()
+
+
+def test_a_vec_envs_own_calls_reach_the_filter():
+    envs = VecSafetyFilter(DummyVecEnv([lambda: make(walled())] * 2))
+    envs.set_attr("learning", False)
+    envs.env_method("set_context", wall=0.3, indices=1)
+    envs.reset()
+    furthest = np.max([envs.step(np.ones((2, 1)))[0][:, 0] for _ in range(40)], axis=0)
+    assert furthest[1] <= 0.3 < furthest[0] and envs.core.learner.samples == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "batch"),
+    [(VectorSafetyFilter, AsyncVectorEnv), (VecSafetyFilter, partial(SubprocVecEnv, start_method="fork"))],
+)
+def test_a_wrapper_in_another_process_is_refused(kind, batch):
+    envs = batch([built_in, lambda: gym.wrappers.TransformAction(built_in(), np.negative, None)])
+    with pytest.raises(ProblemError, match="changes actions"):
+        kind(envs)
+    envs.close()

@@ -69,6 +69,7 @@ class Learner:
 
     def separate(self, count: int) -> None:
         """Have so many environments, which from now on learn nothing from each other."""
+        del self.tracks[count:]
         for track in map(self.track, range(count)):
             self._inherit(track)
         self.sharing = False
@@ -76,7 +77,8 @@ class Learner:
     def _inherit(self, track: Track) -> None:
         first = self.tracks[0]
         if not track.steps and self._one_plant and not (first.watch.withdrawn or first.watch.unsettled):
-            track.learned, track.measured = first.learned, copy.deepcopy(first.measured)
+            track.learned = first.learned  # the watch must test the box that the certificate relies on
+            track.watched, track.measured = copy.deepcopy((first.watched, first.measured))
 
     def belief(self, track: Track) -> Array:
         """The best guess, for the planner. It may be from an earlier episode."""

@@ -63,11 +63,14 @@ def limits_of(choices: Array | None, given: Limits | None) -> tuple[Array, Array
     return rows.min(axis=0), rows.max(axis=0)
 
 
-def straightened(result: Symbolic, u: Symbolic, choices: Array) -> Symbolic:
-    """The same on each choice, but a straight line along each entry that has two values, as a switch does."""
+def straightened(result: Symbolic, u: Symbolic, choices: Array, disturbance: Array) -> Symbolic:
+    """The same on each choice, but a straight line along each entry that has two values, as a switch does.
+
+    A disturbance takes the plant off its choices, so an entry that has one stays as it is.
+    """
     for j, values in enumerate(map(np.unique, choices.reshape(-1, u.numel()).T)):
         bent = reads(ca.densify(ca.jacobian(result, u[j])), [u[j]]) | behind_jumps(result, [u[j]])
-        if len(values) == 2 and bent.any():
+        if len(values) == 2 and bent.any() and not disturbance[j]:
             low, high = (ca.substitute(result, u[j], ca.SX(value)) for value in values)
             result = low + (u[j] - values[0]) / (values[1] - values[0]) * (high - low)
     return result

@@ -94,7 +94,7 @@ def declare(
     )
     refuse_beyond(fences.numel(), MAX_FENCES, "values of constraints(x, u, p)")
     if choices is not None:
-        result = straightened(result, tracer.u, choices)
+        result = straightened(result, tracer.u, choices, amounts_or_zero("disturbance", m))
     world, result, drives = around.separate(result, fences, options.get("context_from"))
     x, u, unknown = tracer.x, tracer.u, ca.vertcat(tracer.p, around.signals)
     return Declaration(

@@ -75,7 +75,8 @@ def read_memory(saved: Checked, core: Core, saved_backups: np.ndarray, backups: 
     )
     choices, owed = core.problem.declared.choices, np.abs(commitment["owed"][0, :m])
     saved.require((owed <= core.problem.plant.modulation.ripple).all(), "commitment.owed", "is out of range")
-    for each in [action, *commitment["plan"]["inputs"][0, : commitment["plan"]["steps"][0], :m]]:
+    exact = commitment["plan"]["steps"][0] + any(backup.parking for backup in core.problem.backups)
+    for each in [action, *commitment["plan"]["inputs"][0, :exact, :m]]:
         possible = not (holds and len(choices)) or (choices == each).all(axis=1).any()
         saved.require(possible, "commitment", "holds an action that is none of the discrete ones")
     saved.require(not holds or commitment["plan"]["steps"][0] > 0, "commitment.plan", "has no steps")
