@@ -15,6 +15,7 @@ from safe_rl_gym.actions import Choices, Continuous, actions_of
 from safe_rl_gym.core import Core
 from safe_rl_gym.decision import Decision
 from safe_rl_gym.errors import warn
+from safe_rl_gym.face import Face
 from safe_rl_gym.guarded_step import Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.problem import Problem
@@ -36,7 +37,7 @@ class Sent(NamedTuple):
     decision: Decision
 
 
-class Filtering:
+class Filtering(Face):
     """The part of a filter's interface that does not depend on what it wraps. Environments go by their index.
 
     Attributes:
@@ -77,30 +78,8 @@ class Filtering:
         self.core = core
         core.learner.separate(len(self._states))
 
-    @property
-    def advice(self) -> str | None:
-        """What to change, while the promise is withdrawn or the filter lets nothing through."""
-        return self.core.advice
-
-    @property
-    def parameter_ranges(self) -> dict[str, tuple[float, float]]:
-        """The (low, high) that remains possible for each uncertain parameter, as of the latest episode.
-
-        One that acts only through a term with others keeps its declared range; `report` shows the term's.
-        """
-        return self.core.parameter_ranges
-
-    @property
-    def context(self) -> Mapping[str, Any]:
-        """The present values, in the first environment."""
-        return dict(self.core.learner.tracks[0].situation.context.by_name)
-
-    def set_context(self, **values: ArrayLike) -> None:
-        """Change these context values from the next step on, in every environment. A bad one changes nothing."""
-        self.core.set_context(values)
-
     def set_context_of(self, index: int, /, **values: ArrayLike) -> None:
-        """The same in one environment."""
+        """`set_context`, in one environment."""
         self.core.learner.tracks[index].situation.tell(values)
 
     def report(self) -> str:

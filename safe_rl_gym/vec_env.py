@@ -145,7 +145,7 @@ def _resolve_from_afar(venv: VecEnv, problem: Problem | None) -> Problem | None:
         set(re.findall(r"\w+", " ".join(venv.env_method("__str__")))) & {"Autoreset", *REPEATERS}
     ):
         refuse_wrapper(name, "which steps are taken")
-    declared = problem and problem.declared
+    declared = None if problem is None else problem.declared
     reads_them = declared is not None and declared.state_from_observation is not None
     if any(venv.env_is_wrapped(gym.wrappers.NormalizeObservation if reads_them else gym.ObservationWrapper)):
         refuse_wrapper("beneath it", "observations")

@@ -17,6 +17,7 @@ from safe_rl_gym.compatibility import Witness, resolve_problem
 from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.decision import Decision
 from safe_rl_gym.errors import warn
+from safe_rl_gym.face import Face
 from safe_rl_gym.goals import Aim, Goal
 from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.numerics.arrays import Array
@@ -27,7 +28,7 @@ from safe_rl_gym.situation import logged_moments
 from safe_rl_gym.storage import agent_file
 
 
-class Agent(ABC):
+class Agent(Face, ABC):
     """
     Args:
         env: A Gymnasium environment. Only `learn` steps it.
@@ -79,27 +80,9 @@ class Agent(ABC):
         return self.aim.first
 
     @property
-    def context(self) -> Mapping[str, Any]:
-        """The present values; after a batch, those of its first environment."""
-        return dict(self.core.learner.tracks[0].situation.context.by_name)
-
-    @property
     def last_decision(self) -> Decision | None:
         """The last action with its status and plans; after a batch, that of its first observation."""
         return self.last_decisions[0] if self.last_decisions else None
-
-    @property
-    def advice(self) -> str | None:
-        """What to change, while the promise is withdrawn or the agent is stuck in any environment."""
-        return self.core.advice
-
-    @property
-    def parameter_ranges(self) -> dict[str, tuple[float, float]]:
-        """The (low, high) that remains possible for each uncertain parameter, as of the latest episode.
-
-        One that acts only through a term with others keeps its declared range; `report` shows the term's.
-        """
-        return self.core.parameter_ranges
 
     def report(self) -> str:
         """The problem's report, with what has been learned."""
@@ -108,10 +91,6 @@ class Agent(ABC):
     def set_goal(self, goal: Goal) -> None:
         """Aim at another goal from the next step on. What was learned, and the safe set, stay."""
         self.aim = Aim.of(self.problem.declared, goal)
-
-    def set_context(self, **values: ArrayLike) -> None:
-        """Change these context values from the next step on, in every environment. A bad one changes nothing."""
-        self.core.set_context(values)
 
     def reset(self, observation: Any | None = None, info: Mapping[str, Any] | None = None) -> None:
         """Start a new episode, at time 0. What `env.reset` returned is for `context_from`, if that reads `info`.
