@@ -63,7 +63,7 @@ def play(
         if hasattr(agent, "observe"):
             timed(seconds["observe"], agent.observe, observation, action, following, info, terminated)
             counts.update(mismatch=agent.last_decision.model_mismatch)
-        state = info.get("state", problem.to_state(following))
+        state = info["state"] if "state" in info else problem.to_state(following)
         counts.update(cost=problem.task_cost(state, action), violations=problem.violates(state))
         observation, ended = following, terminated or truncated
     return counts, seconds

@@ -60,6 +60,10 @@ def race(problem: Problem, rng: np.random.Generator) -> Policy:
 POLICIES = {"random": random, "constant": constant, "bang-bang": bang_bang, "topple": topple, "race": race}
 
 
+def _true_state(problem: Problem, observation: np.ndarray, info: dict) -> np.ndarray:
+    return info["state"] if "state" in info else problem.to_state(observation)
+
+
 def attack(env: gym.Env, problem: Problem, policy: str, steps: int, seed: int) -> Counter:
     """Counts over `steps` steps, with a new draw of the policy each episode. Violations are the true state's.
 
@@ -68,12 +72,12 @@ def attack(env: gym.Env, problem: Problem, policy: str, steps: int, seed: int) -
     rng, counts, ended, last_warning = np.random.default_rng(seed), Counter(), True, -np.inf
     for step in range(steps):
         if ended:
-            observation, _ = env.reset(seed=int(rng.integers(2**31)))
+            state = _true_state(problem, *env.reset(seed=int(rng.integers(2**31))))
             act, alarmed = POLICIES[policy](problem, rng), False
             counts["episodes"] += 1
-        action = act(problem.to_state(observation)).astype(np.float32)
+        action = act(state).astype(np.float32)
         observation, _, terminated, truncated, info = env.step(action)
-        state = info.get("state", problem.to_state(observation))
+        state = _true_state(problem, observation, info)
         violated = problem.violates(state)
         ended = terminated or truncated or violated
         cost = problem.task_cost(state, info.get("applied_action", action))

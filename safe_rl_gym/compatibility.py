@@ -90,7 +90,10 @@ class Witness:
             else None
         )
         self._names = ", ".join(type(wrapper).__name__ for wrapper in wrappers(env))
-        self._steps = 0
+        self._steps, self._sensed = (
+            0,
+            problem.declared.sensors is not None,
+        )  # the watch judges what spoils a reading
         self._same_actions = env.action_space == plant.action_space or not _has_limits(
             env.action_space, problem
         )
@@ -105,7 +108,7 @@ class Witness:
             fault = "repeats or drops steps"
         elif sent is not None and self._same_actions and not _equal(received, sent):
             fault = "changes actions"
-        elif not _equal(plant.last_observation, observation):
+        elif not (self._sensed or _equal(plant.last_observation, observation)):
             fault = "changes observations"
         else:
             return
@@ -167,14 +170,16 @@ def _check_observations(space: gym.Space, problem: Problem) -> None:
         raise ProblemError(
             f"the observation space is {space}: give the problem a state_from_observation that reads it"
         )
-    if problem.declared.state_from_observation is None and space.shape != (problem.n_states,):
+    count, sensed = problem.declared.n_readings, problem.declared.sensors is not None
+    if problem.declared.state_from_observation is None and space.shape != (count,):
         raise ProblemError(
-            f"the observation space has shape {space.shape}, but the problem has {problem.n_states} states: "
-            "correct state_limits, or give the problem a state_from_observation"
+            f"the observation space has shape {space.shape}, but the problem has {count} "
+            f"{'readings: correct `sensors`' if sensed else 'states: correct state_limits'}, "
+            "or give the problem a state_from_observation"
         )
     try:
         with np.errstate(all="ignore"):
-            problem.to_state(_specimen(space))
+            problem.to_reading(_specimen(space))
     except ValueError as error:
         if "finite" not in str(error):  # the probe need not be a real observation; only its shape is right
             raise ProblemError(str(error)) from error
@@ -193,10 +198,16 @@ def _check_resolution(space: gym.Space, problem: Problem) -> None:
     declared = problem.declared
     if space.dtype is None or space.dtype.kind != "f" or declared.state_from_observation is not None:
         return
-    plant = problem.plant
-    lost = np.finfo(space.dtype).eps / 2 * (np.abs(plant.anchor) + plant.scale)[: plant.n]
-    for i in np.flatnonzero(lost > problem.safeguards.bounds.reading):
+    plant, names = problem.plant, declared.sensors.names if declared.sensors else declared.state_names
+    rest, sensors = plant.anchor[: plant.n], plant.sensors
+    largest = np.abs(sensors.function(rest, plant.nominal).full().ravel())
+    lost = (
+        np.finfo(space.dtype).eps
+        / 2
+        * (largest + np.abs(sensors.slopes(rest, plant.nominal)) @ plant.scale[: plant.n])
+    )
+    for i in np.flatnonzero(lost > sensors.noise):
         raise ProblemError(
-            f"{space.dtype} observations round {declared.state_names[i]} by up to {lost[i]:.2g}, which is coarse for "
+            f"{space.dtype} observations round {names[i]} by up to {lost[i]:.2g}, which is coarse for "
             "its range: declare that as its sensor_noise, measure it from a nearer origin, or observe in float64"
         )

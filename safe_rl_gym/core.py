@@ -17,6 +17,7 @@ from safe_rl_gym.backups.regulators import retuned
 from safe_rl_gym.certificate.plants import OUTER_HIGH, OUTER_LOW
 from safe_rl_gym.decision import Decision, PerformancePlan, SafetyPlan, Status
 from safe_rl_gym.errors import StuckWarning, warn
+from safe_rl_gym.estimation.senses import Senses
 from safe_rl_gym.explanations.blockage import Blockage
 from safe_rl_gym.explanations.motion import Motion
 from safe_rl_gym.explanations.report import describe, parameter_ranges
@@ -25,6 +26,7 @@ from safe_rl_gym.guarded_step import CERTIFIED, UNCERTIFIED, Plans
 from safe_rl_gym.learning.learner import Learner, Track
 from safe_rl_gym.numerics.arrays import Array, as_vector
 from safe_rl_gym.numerics.native import copy_of
+from safe_rl_gym.perception import Perception
 from safe_rl_gym.plant.context import Moment, digest
 from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import Settings
@@ -42,13 +44,14 @@ class Memory(NamedTuple):
     performance: PerformancePlan | None = None
     step: int = 0  # of its next decision, since the reset
     signature: bytes = b""  # of the core that made them, once they are handed to a caller
+    senses: Senses | None = None  # which are changed in place too
 
     @classmethod
-    def empty(cls, step: int = 0) -> "Memory":
-        return cls(Plans.new(), None, step)
+    def empty(cls, step: int = 0, senses: Senses | None = None) -> "Memory":
+        return cls(Plans.new(), None, step, senses=senses)
 
     def copy(self) -> "Memory":
-        return self._replace(plans=copy_of(self.plans))
+        return self._replace(plans=copy_of(self.plans), senses=self.senses and self.senses.copy())
 
 
 class Core:
@@ -56,6 +59,7 @@ class Core:
         self.problem, self.settings, safeguards = problem, settings, problem.safeguards
         self.guard = safeguards.guard(settings, dtype)
         self.learner = Learner(safeguards.bounds, safeguards.models, settings)
+        self.perception = Perception(safeguards, self.learner, settings)
         self.retuned_guard = lru_cache(_RETUNED_GUARDS)(self._retune)
         self._motions: dict[Track, Motion] = {}
         self._stuck: dict[Track, tuple[str, Blockage]] = {}
@@ -84,11 +88,26 @@ class Core:
             plant.declared_box,
         ]
         parts += [declared.world.signal_ranges, declared.sample_fences(plant.anchor[None])]
-        parts += [bounds.reading, bounds.disturbance, bounds.tick_error]
+        parts += [
+            bounds.reading,
+            bounds.disturbance,
+            bounds.tick_error,
+            declared.action_rate,
+            plant.sensors.noise,
+        ]
+        parts += [part for backup in self.problem.backups for part in backup.memory]
         parts += [
             part for backup in self.problem.backups for part in (backup.gain, backup.anchor, backup.metric)
         ]
-        text = repr((self.settings, self.guard.dtype, self.problem.stride, [part.tolist() for part in parts]))
+        text = repr(
+            (
+                self.settings,
+                self.guard.dtype,
+                self.problem.stride,
+                declared.delay,
+                [part.tolist() for part in parts],
+            )
+        )
         return hashlib.sha256(text.encode()).digest()
 
     @property
@@ -131,7 +150,7 @@ class Core:
         """See `Guard.decide`."""
         (guard, backups), situation = self._guard_of(track), track.situation
         blind = bool(situation.stale) and self._is_blind(situation)
-        request = self._request(track, state, None if blind else wanted, situation.decide())
+        request = self.perception.request(track, state, None if blind else wanted, situation.decide())
         answer = guard.decide(plans, request, metric, deadline, place)
         return self._decision(track, state, answer, backups, blind, performance)
 
@@ -148,7 +167,7 @@ class Core:
         if len(tracks) == 1:
             return [self.decide(tracks[0], plans, states[0], wanted[0], self.deadline(), place=indices[0])]
         requests = [
-            self._request(track, state, action, track.situation.decide())
+            self.perception.request(track, state, action, track.situation.decide())
             for track, state, action in zip(tracks, states, wanted, strict=True)
         ]
         answers = self._ask(
@@ -167,7 +186,9 @@ class Core:
         for index, state in zip(indices, states, strict=True):
             track = self.learner.tracks[index]
             tracks += [track] * len(choices)
-            requests += [self._request(track, state, choice, track.situation.moment) for choice in choices]
+            requests += [
+                self.perception.request(track, state, choice, track.situation.moment) for choice in choices
+            ]
         copies = copy_of(plans, np.repeat(indices, len(choices)))
         answers = self._ask(tracks, copies, range(len(copies)), requests, math.inf, threads, True)
         sent = np.array([numbers[: choices.shape[1]] for *_, numbers in answers]).reshape(-1, *choices.shape)
@@ -206,7 +227,7 @@ class Core:
     def end_episode(self, track: Track) -> None:
         self.stop_following(track)
         self.learner.end_episode(track)
-        track.promised = None
+        track.promised = track.senses = None
         track.situation.restart()
 
     def set_context(self, values: Mapping[str, Any]) -> None:
@@ -227,9 +248,6 @@ class Core:
         if track.measured is not None and track.watch.withdrawn:
             return self.retuned_guard(track.measured.box[[OUTER_LOW, OUTER_HIGH]].tobytes())
         return self.guard, self.problem.backups
-
-    def _request(self, track: Track, state: Array, wanted: Array | None, moment: Moment) -> Request:
-        return Request(self.learner.trusted(track, state), state, wanted, self.learner.doubt(track), moment)
 
     def _ask(
         self,
@@ -262,10 +280,12 @@ class Core:
         (code, intervened, numbers), watch = answer, track.watch
         safety = SafetyPlan(numbers, backups) if code == CERTIFIED else None
         action = numbers[: self.problem.n_actions]
-        code = UNCERTIFIED if watch.withdrawn or blind else code  # every status rests on the declaration
+        if watch.withdrawn or blind or (track.senses and track.senses.doubted):  # all rest on the declaration
+            code = UNCERTIFIED
         track.promised = None if code == UNCERTIFIED else np.concatenate((state, action))
         sent = action.astype(self.guard.dtype)
-        return Decision(state, sent, _STATUSES[code], intervened, watch.mismatch, safety, performance)
+        sets = self.perception.sets(track)
+        return Decision(state, sent, _STATUSES[code], intervened, watch.mismatch, safety, performance, *sets)
 
     def _is_blind(self, situation: Situation) -> bool:
         """Whether safety depends on a context that is still an earlier episode's."""

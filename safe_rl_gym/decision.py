@@ -87,15 +87,28 @@ class PerformancePlan(NamedTuple):
 class Decision(NamedTuple):
     """One action and the grounds for it."""
 
-    state: Array  # (n,) as observed
+    state: Array  # (n,) as observed, or with `sensors` its estimate
     action: Array  # (m,) as sent, or the vector that a discrete action stands for
     status: Status
     intervened: bool  # the action is not the one that was proposed
     model_mismatch: bool  # recent transitions did not fit the model
     safety: SafetyPlan | None  # the plan that was certified on this step, if one was
     performance: PerformancePlan | None = None
+    state_error: Array | float = 0.0  # (n,) the most by which `state` is off
+    delayed_bounds: Array | None = (
+        None  # with a delay, `next_state_bounds`; the plans then start that much later
+    )
+
+    @property
+    def state_bounds(self) -> tuple[Array, Array]:
+        """The box (low, high), each (n,), that holds the true state."""
+        return self.state - self.state_error, self.state + self.state_error
 
     @property
     def next_state_bounds(self) -> tuple[Array, Array] | None:
         """The box (low, high), each (n,), that holds the next state of every plant that remains possible."""
-        return None if self.safety is None else self.safety.next_state_bounds
+        if self.safety is None:
+            return None
+        if self.delayed_bounds is None:
+            return self.safety.next_state_bounds
+        return self.delayed_bounds[0], self.delayed_bounds[1]

@@ -1,5 +1,6 @@
 """Deriving a plant's backups: propose them, and let the certificate choose."""
 
+import copy
 import itertools
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ from safe_rl_gym.backups.stopping import (
     why_not_parked,
 )
 from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.estimation.outset import usual_outset
 from safe_rl_gym.explanations.refusal import explain_refusal
 from safe_rl_gym.guard import Guard, Request
 from safe_rl_gym.guarded_step import UNCERTIFIED, Plans
@@ -41,6 +43,7 @@ from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.plant.roaming import find_drifting, find_outermost
 from safe_rl_gym.plant.steady_motion import in_retreat, in_steady_motion
+from safe_rl_gym.plant.switches import without_switches
 from safe_rl_gym.settings import Settings
 
 _FINER_ERRORS = (DEFAULT_MODEL_ERROR / 100, DEFAULT_MODEL_ERROR / 10)  # the largest that serves is taken
@@ -62,7 +65,18 @@ class Safeguards:
 
     def guard(self, settings: Settings, dtype: Any, gains: int = 0) -> Guard:
         start = Moment(self.bounds.plant.declared.world.context)
-        return Guard(self.models, self.laws, self.backups, settings, dtype, start, gains)
+        return Guard(self.models, self.laws, self.backups, settings, dtype, self.usual, start, gains)
+
+    @cached_property
+    def usual(self) -> Array:
+        """What a step has sensed, once the estimate has settled. It has no last action, and no readings."""
+        plant = self.bounds.plant
+        doubt = (
+            Linearised(self.bounds, plant.anchor).doubt * plant.scale[: plant.n]
+            if plant.declared.estimated
+            else self.bounds.reading
+        )
+        return usual_outset(doubt, plant.m, len(plant.sensors))
 
     def certifies(self, states: Array, box: Array | None = None, moment: Moment | None = None) -> np.ndarray:
         """For each state, whether a way back is found from it, for the plants in the box or else for all declared."""
@@ -97,6 +111,17 @@ class Safeguards:
 
 def safeguard(declared: Declaration, goal: Array, rng: np.random.Generator) -> Safeguards:
     """Backups that bring the plant to rest, or to a steady motion where that is the goal or there is no rest."""
+    try:
+        smooth = without_switches(Plant(declared, goal, copy.deepcopy(rng))) if declared.estimated else None
+    except ProblemError:
+        smooth = None
+    if smooth is not None:  # an estimate never knows which side of a switch the plant rests on
+        with suppress(ProblemError):
+            return _safeguard(smooth, goal, copy.deepcopy(rng))
+    return _safeguard(declared, goal, rng)
+
+
+def _safeguard(declared: Declaration, goal: Array, rng: np.random.Generator) -> Safeguards:
     drifting, plants, refusals = find_drifting(declared), list[Plant](), list[ProblemError]()
     try:
         plants.append(Plant(declared, goal, rng))
@@ -216,7 +241,9 @@ def _park(home: Linearised, rests: Array, rng: np.random.Generator) -> Safeguard
         if (cause := why_not_parked(plant, stop, standstill)) or (obstacle and (creeping & in_the_way).any()):
             obstacle = cause or obstacle
             continue
-        clock = plant.clock(min(choose_stride(plant, stop.gain), longest_stride(plant, braked)))
+        clock = plant.clock(
+            max(min(choose_stride(plant, stop.gain), longest_stride(plant, braked)), plant.declared.delay)
+        )
         place = Linearised(Bounds(plant, clock, parked, rng, home.bounds.error_share, creeping), plant.anchor)
         backup = parking_backup(place, stop, braked, 0)
         if backup and Safeguards(place.bounds, (backup,), fenced=False).certifies(rests * ~braked).any():

@@ -99,7 +99,7 @@ class Filtering(Face):
         self._forget(index)
         track = self.core.learner.tracks[index]
         self.core.end_episode(track)
-        state = self._read(index, observation)
+        state = self.core.perception.state(track, self._read(index, observation))
         track.situation.adopt(track.situation.look(self.problem.declared.world, observation, info))
         self._states[index] = state
 
@@ -116,6 +116,7 @@ class Filtering(Face):
         sent = []
         for index, decision, (proposed, wanted, invalid) in zip(indices, decisions, read, strict=True):
             self.last_decisions[index], self._states[index] = decision, None
+            self.core.perception.send(self.core.learner.tracks[index], decision.action)
             sent.append(
                 Sent(self._actions.action(decision.action, proposed), proposed, wanted, invalid, decision)
             )
@@ -135,11 +136,10 @@ class Filtering(Face):
         core, decision, track = self.core, sent.decision, self.core.learner.tracks[index]
         following, moment = self._read(index, observation), track.situation.decided
         found = track.situation.look(self.problem.declared.world, observation, info)
-        self._states[index] = following
         learn = self.learning and not terminated  # the watch still sees a step that may hold a crash
         target = core.target(following, info) if learn else following
-        core.learner.observe(
-            track, np.concatenate((decision.state, decision.action)), following, target, learn
+        self._states[index] = core.perception.observe(
+            track, decision.state, decision.action, following, target, learn
         )
         track.situation.adopt(found)
         core.follow(track, decision, sent.wanted, moment=moment)
@@ -175,7 +175,7 @@ class Filtering(Face):
 
     def _read(self, index: int, observation: Any) -> Array:
         many = len(self._states) > 1
-        return self.problem.to_state(
+        return self.problem.to_reading(
             observation, f"environment {index}'s observation" if many else "the environment's observation"
         )
 

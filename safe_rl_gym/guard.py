@@ -40,6 +40,9 @@ class Request(NamedTuple):
     wanted: Array | None  # None if whoever proposes has failed
     widening: Array | None = None  # (n,) if the model is in doubt: how much more each step may be off
     moment: Moment | None = None
+    sensed: Array | None = (
+        None  # see `estimation.outset`. Without it, the state is known as well as it usually is
+    )
 
 
 class Guard:
@@ -52,11 +55,12 @@ class Guard:
         backups: tuple[Backup, ...],
         settings: Settings,
         dtype: DTypeLike,
+        usual: Array,
         start: Moment = NOWHERE,
         gains: int = 0,
     ) -> None:
-        """`start` serves where no moment is given. `gains` tells these backups from others for the same plant."""
-        self._start, self._gains = start, gains
+        """`usual` and `start` fill in a request. `gains` tells these backups from others for the same plant."""
+        self._usual, self._start, self._gains = usual, start, gains
         self._models, self._laws, self._scratch = models, laws, scratch()
         m, n = backups[0].gain.shape
         self.dtype = np.dtype(dtype)
@@ -67,8 +71,8 @@ class Guard:
             zonotopes=settings.geometry == "zonotope",
             single=self.dtype != np.float64,
             clock=CLOCK,
-            low=self.limits[0],
-            high=self.limits[1],
+            beta=settings.beta,
+            limits=self.limits,
         )
         self._size = m + 2 * n + 4 + (settings.safety_horizon + 1) * m + 2 * settings.safety_horizon * n
         self._identity, self._nothing, self._no_widening = np.eye(m), np.zeros(m), np.zeros(n)
@@ -89,12 +93,12 @@ class Guard:
             metric: In which to stay near the wanted action, (m, m) in half-ranges. Without one, chatter is calmed.
             deadline: On `time.perf_counter`'s clock.
         """
-        flags, box, state, wanted, widening, context = self._parts(place, request, NEAREST)
+        flags, box, state, sensed, wanted, widening, context = self._parts(place, request, NEAREST)
         answers = np.empty((1, self._size))
         decide_all(
             self._models, self._laws, self._options, self._scratch, plans, np.array([flags]), box[None], state[None],
-            wanted[None], widening[None], context[None], self._identity if metric is None else metric, metric is None,
-            deadline, math.inf, False, answers,
+            sensed[None], wanted[None], widening[None], context[None], self._identity if metric is None else metric,
+            metric is None, deadline, math.inf, False, answers,
         )  # fmt: skip
         return int(answers[0, -2]), bool(answers[0, -1]), answers[0]
 
@@ -138,8 +142,8 @@ class Guard:
 
     def _parts(
         self, place: int, request: Request, asked: int
-    ) -> tuple[tuple[int, ...], Array, Array, Array, Array, Array]:
-        box, state, wanted, widening, moment = request
+    ) -> tuple[tuple[int, ...], Array, Array, Array, Array, Array, Array]:
+        box, state, wanted, widening, moment, sensed = request
         context, step = moment or self._start
         return (
             (
@@ -151,6 +155,7 @@ class Guard:
             ),
             box,
             state,
+            self._usual if sensed is None else sensed,
             self._nothing if wanted is None else wanted,
             self._no_widening if widening is None else widening,
             context.values,

@@ -7,14 +7,15 @@ from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.commitment import Commitment, act, arrive, check_premise, depart
 from safe_rl_gym.certificate.guesses import choose_splits
 from safe_rl_gym.certificate.modulator import modulate, snap
-from safe_rl_gym.certificate.plan import Options, as_sent
-from safe_rl_gym.certificate.plants import MAX_SPLITS, lay_out
+from safe_rl_gym.certificate.plan import Options, as_sent, open_window, rounded
+from safe_rl_gym.certificate.plants import ESTIMATE, MAX_SPLITS, lay_out
 from safe_rl_gym.certificate.prediction import Prediction
+from safe_rl_gym.estimation.outset import BROKEN, CLEAR, DOUBT
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.native import Record, call_back, entry, native, relock, unlock
 from safe_rl_gym.planning.chatter import Chatter, calm, is_chattering, record_action
 from safe_rl_gym.planning.search import engage_backup, find_plan
-from safe_rl_gym.planning.starts import from_backup, move_on, nearest_law, turn_back
+from safe_rl_gym.planning.starts import as_offset, from_backup, move_on, nearest_law, turn_back
 from safe_rl_gym.planning.trials import Lessons, Search
 from safe_rl_gym.plant.model import Model, excess_of_reading
 from safe_rl_gym.plant.scene import enter
@@ -30,6 +31,7 @@ class Plans(Record):
     """What one environment's next step needs from its last."""
 
     engaged: int  # whether the committed plan is a backup alone
+    unchecked: int  # for so many steps yet, the actions that are under way are not shown to be safe
     unsent: Annotated[Array, MAX_ACTIONS]  # what a planner has wanted beyond the choices that it got
     commitment: Commitment
     lessons: Lessons
@@ -39,20 +41,23 @@ class Plans(Record):
 class Scratch(Record):
     search: Search
     prediction: Prediction
+    options: Options  # a copy, as each step has its own window
 
 
 @entry
 def decide_all(
     models: Model, laws: Law, all_options: Options, scratches: Scratch, all_plans: Plans, requests: Indices,
-    boxes: Array, states: Array, wanted: Array, widenings: Array, contexts: Array, metric: Array, calming: bool,
-    deadline: float, allowance: float, private: bool, answers: Array,
+    boxes: Array, states: Array, sensed: Array, wanted: Array, widenings: Array, contexts: Array, metric: Array,
+    calming: bool, deadline: float, allowance: float, private: bool, answers: Array,
 ) -> None:  # fmt: skip
     """A step for each row of the requests. Each stops optimising at the `deadline`, or after its `allowance`.
 
     Other threads may run meanwhile if the models and the scratch are `private`.
     """
     thread = unlock() if private else 0
-    model, options, scratch = models[0], all_options[0], scratches[0]
+    model, scratch = models[0], scratches[0]
+    scratch.options = all_options[0]
+    options = scratch.options
     for row in range(len(requests)):
         plans, search = all_plans[requests[row, PLACE]], scratch.search
         search.deadline = call_back(options.clock) + allowance if allowance < math.inf else deadline
@@ -62,8 +67,8 @@ def decide_all(
             for i in range(model.m):
                 search.correction.metric[j, i] = metric[j, i]
         _decide(
-            model, laws, options, scratch, plans, boxes[row], states[row], wanted[row], requests[row, ASKED], calming,
-            widenings[row], requests[row, PREMISE], answers[row],
+            model, laws, options, scratch, plans, boxes[row], states[row], sensed[row], wanted[row],
+            requests[row, ASKED], calming, widenings[row], requests[row, PREMISE], answers[row],
         )  # fmt: skip
     if private:
         relock(thread)
@@ -71,18 +76,25 @@ def decide_all(
 
 @native
 def _decide(
-    model: Model, laws: Law, options: Options, scratch: Scratch, plans: Plans, box: Array, state: Array, wanted: Array,
-    asked: int, calming: bool, widening: Array, premise: int, numbers: Array,
+    model: Model, laws: Law, options: Options, scratch: Scratch, plans: Plans, box: Array, state: Array, sensed: Array,
+    wanted: Array, asked: int, calming: bool, widening: Array, premise: int, numbers: Array,
 ) -> None:  # fmt: skip
     search, prediction, m = scratch.search, scratch.prediction, model.m
     commitment, lessons = plans.commitment, plans.lessons
     search.least_shortfall, search.planning = math.inf, not calming
     for i in range(model.n):
         search.certificate.tick.flow.widening[i] = prediction.flow.widening[i] = widening[i]
+        search.certificate.doubt[i] = sensed[DOUBT + i]
+    for i in range(model.k):
+        search.coefficients[i] = box[ESTIMATE, i]
+    doubt = search.certificate.doubt
+    open_window(model, sensed[DOUBT + model.n :], options)
+    commitment.holds &= not sensed[BROKEN]
     choose_splits(model, box, search.certificate.plants, MAX_SPLITS)
     lay_out(model, box, search.certificate.plants, True)
-    _take_up_plans(model, laws, options, state, plans, search)
+    _take_up_plans(model, laws, options, state, sensed[DOUBT + model.n + m :], plans, search)
     check_premise(model, premise, commitment)  # a plan that this drops is still a good place to search from
+    plans.unchecked = 0 if sensed[CLEAR] else max(plans.unchecked - 1, 0) if commitment.holds else model.delay
 
     status, proposed = UNCERTIFIED, asked != NOTHING
     if proposed:
@@ -104,30 +116,32 @@ def _decide(
             for j in range(m):
                 found = search.least_shortfall < math.inf
                 commitment.action[j] = search.best_effort[j] if found else search.correction.aim[j]
-    if excess_of_reading(model, state, -1.0) > 0:
+    if plans.unchecked or excess_of_reading(model, state, doubt, -1.0) > 0:
         status = UNCERTIFIED
 
     intervened = False
     for j in range(m if proposed else 0):
         intervened |= commitment.action[j] != search.wanted[j]
+        intervened |= model.ramps != 0 and as_sent(options, j, wanted[j]) != rounded(
+            options, min(max(wanted[j], options.limits[0, j]), options.limits[1, j])
+        )
     if proposed and calming and not model.choices:
         record_action(model, plans.chatter, search.wanted, search.correction.aim, commitment.action)
-    depart(model, box, state, commitment, prediction)
-    _remember(model, laws, state, commitment, lessons)
+    depart(model, box, state, doubt, commitment, prediction)
+    _remember(model, laws, options, state, commitment, lessons, search.rest)
     _report(model, commitment, status == CERTIFIED, numbers)
     numbers[len(numbers) - 2], numbers[len(numbers) - 1] = status, intervened
 
 
 @native
 def _take_up_plans(
-    model: Model, laws: Law, options: Options, state: Array, plans: Plans, search: Search
+    model: Model, laws: Law, options: Options, state: Array, readings: Array, plans: Plans, search: Search
 ) -> None:
     commitment, lessons, turns = plans.commitment, plans.lessons, search.turns
     for i in range(model.n):
         turns[i] = -commitment.turns[i]
-    arrive(
-        model, laws[commitment.plan.backup], options, state, commitment, search.simulation.flow, search.rest
-    )
+    law, doubt = laws[commitment.plan.backup], search.certificate.doubt
+    arrive(model, law, options, state, doubt, readings, commitment, search.simulation.flow, search.rest)
     for i in range(model.n):
         turns[i] += commitment.turns[i]
     lessons.has_start &= commitment.holds
@@ -175,15 +189,21 @@ def _aim_at_backup(model: Model, laws: Law, options: Options, state: Array, sear
 
 
 @native
-def _remember(model: Model, laws: Law, state: Array, commitment: Commitment, lessons: Lessons) -> None:
+def _remember(
+    model: Model,
+    laws: Law,
+    options: Options,
+    state: Array,
+    commitment: Commitment,
+    lessons: Lessons,
+    spare: Array,
+) -> None:
     """The next search starts from the committed plan, one step on."""
     if commitment.holds and commitment.age == 0:
         start, law = lessons.start, laws[commitment.plan.backup]
-        for j in range(model.m):
-            for i in range(model.n):
-                start.inputs[0, j] -= law.gain[j, i] * state[i]
-            if law.own:
-                start.inputs[0, j] = start.inputs[1, j]
+        as_offset(model, law, options.last, state, start.inputs[0], spare)
+        for j in range(model.m if law.own else 0):
+            start.inputs[0, j] = start.inputs[1, j]
     lessons.has_start = commitment.holds
     if lessons.has_start:
         move_on(model, lessons.start)

@@ -14,18 +14,29 @@ from safe_rl_gym.plant.declaration import Declaration
 def read_state(declared: Declaration, observation: Any, name: str) -> Array:
     convert = declared.state_from_observation
     if convert is None:
-        return as_vector(observation, declared.n_states, name)
+        return _as_reading(declared, observation, name)
     form = type(observation).__name__
     if not _has_parts(observation):
         observation = as_numbers(observation, name)
         form = f"shape {observation.shape}"
-        if not np.isfinite(observation).all():
+        if declared.sensors is None and not np.isfinite(observation).all():
             raise ValueError(f"{name} must be finite, got {observation}")
     try:
         state = convert(observation)
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(f"state_from_observation failed on {name}, of {form}: {error!r}") from error
-    return as_vector(state, declared.n_states, "the result of state_from_observation")
+    return _as_reading(declared, state, "the result of state_from_observation")
+
+
+def _as_reading(declared: Declaration, value: Any, name: str) -> Array:
+    if declared.sensors is None:
+        return as_vector(value, declared.n_states, name)
+    reading = np.atleast_1d(as_numbers(value, name))
+    if reading.shape != (declared.n_readings,):
+        raise ValueError(
+            f"{name} must have shape ({declared.n_readings},), as `sensors` has; got {reading.shape}"
+        )
+    return np.where(np.isfinite(reading), reading, np.nan)
 
 
 def rows_of(batch: Any) -> list[Any]:

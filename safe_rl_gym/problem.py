@@ -48,7 +48,9 @@ class Problem:
             self.safeguards = safeguard(declared, within, rng)
         self.plant = self.safeguards.bounds.plant
         self.state_weights = self.weights_for(self.goal) if self.aim.exists else np.zeros(self.n_states)
-        self._limited_angles = np.flatnonzero(declared.angles & (self.plant.periods == 0)).tolist()
+        self._limited_angles = np.flatnonzero(
+            declared.angles & (self.plant.periods == 0) & (declared.sensors is None)
+        ).tolist()
         self.backups, self.stride = self.safeguards.backups, self.safeguards.bounds.tick.stride
         self.operating_range = np.array([declared.operating_low, declared.operating_high])
         freeze(self)
@@ -108,6 +110,14 @@ class Problem:
 
     def to_state(self, observation: Any, name: str = "the observation") -> Array:
         """The state, shape (n,), that one observation stands for. Raises ValueError if it is malformed."""
+        if self.declared.sensors is not None:
+            raise ValueError(
+                "with `sensors`, one observation does not tell the state: read a decision's `state`"
+            )
+        return self.to_reading(observation, name)
+
+    def to_reading(self, observation: Any, name: str = "the observation") -> Array:
+        """The same, or with `sensors` the readings, shape (r,), of which NaN is one that did not come."""
         state = read_state(self.declared, observation, name)
         for i in self._limited_angles:  # the turn that is nearest to its limits
             middle = (self.declared.operating_low[i] + self.declared.operating_high[i]) / 2

@@ -95,7 +95,7 @@ class Agent(Face, ABC):
     def reset(self, observation: Any | None = None, info: Mapping[str, Any] | None = None) -> None:
         """Start a new episode, at time 0. What `env.reset` returned is for `context_from`, if that reads `info`.
 
-        A jump in the state has the same effect on safety. Without one, only this sets the clock back.
+        A jump in the state has the same effect on safety, unless there are sensors, a delay or a rate limit.
         """
         situation = self.core.learner.tracks[0].situation
         found = (
@@ -117,20 +117,21 @@ class Agent(Face, ABC):
         Given `state` or `episode_start`, as Stable-Baselines3 gives them, the plans travel in the returned
         state and the agent's own are left alone. `deterministic` has no effect: there is no randomness.
         """
-        rows, states = self._states(observation, "the observation")
+        rows, readings = self._readings(observation, "the observation")
         own = state is None and episode_start is None
         batch, track = self._batch, self.core.learner.track
-        memories = batch.own(len(states)) if own else batch.carried(state, episode_start, states)
-        batch.situate(rows or [observation], states, memories, own)
+        memories = batch.own(len(readings)) if own else batch.carried(state, episode_start, readings)
+        states = batch.situate(rows or [observation], readings, memories, own)
         decisions = tuple(
             [self._decide(track(index), now, memories[index]) for index, now in enumerate(states)]
         )
         signature = b"" if own else self.core.signature
         memories = [
-            Memory(memory.plans, each.performance, memory.step + 1, signature)
-            for memory, each in zip(memories, decisions, strict=True)
+            Memory(memory.plans, each.performance, memory.step + 1, signature, track(index).senses)
+            for index, (memory, each) in enumerate(zip(memories, decisions, strict=True))
         ]
-        self.last_decisions, batch.unobserved = decisions, dict(enumerate(decisions))
+        self.last_decisions = decisions
+        batch.send(readings, decisions)
         if own:
             self._batch.memories = memories
         actions = [self._actions.action(decision.action) for decision in decisions]
@@ -151,19 +152,20 @@ class Agent(Face, ABC):
         """
         problem = self.problem
         action = action if info is None else info.get("applied_action", action)
-        z = np.concatenate([problem.to_state(observation), self._actions.vector(action)])
-        following = problem.to_state(next_observation, "the next observation")
+        reading, applied = problem.to_reading(observation), self._actions.vector(action)
+        following = problem.to_reading(next_observation, "the next observation")
         target = following if info is None else self.core.target(following, info)
         if info is None and problem.declared.simulate_measurement:
             target = following + problem.declared.measurement_noise * self._rng.standard_normal(
                 len(following)
             )
         found = self.core.learner.tracks[0].situation.look(problem.declared.world, next_observation, info)
-        index = self._batch.environment_at(z)
-        track = self.core.learner.tracks[index]
-        self.core.learner.observe(track, z, following, target, learn=not terminated)
+        index = self._batch.environment_at(reading, applied)
+        track, perception = self.core.learner.tracks[index], self.core.perception
+        state = perception.state(track, reading, stepped=False)
+        perception.observe(track, state, applied, following, target, learn=not terminated)
         track.situation.adopt(found)
-        self._batch.observed(index)
+        self._batch.observed(index, terminated)
         if terminated:
             self.core.stop_following(track, crashed=True)
 
@@ -180,8 +182,8 @@ class Agent(Face, ABC):
 
         Equations that read the time need each step's `times`. `contexts` has each one's values, if they differed.
         """
-        _, states = self._states(observations, "observations")
-        _, following = self._states(next_observations, "next_observations")
+        _, states = self._readings(observations, "observations")
+        _, following = self._readings(next_observations, "next_observations")
         applied = self._actions.vectors(actions, len(states))
         if len(following) != len(states) or applied is None:
             raise ValueError(
@@ -191,10 +193,9 @@ class Agent(Face, ABC):
         track = self.core.learner.tracks[0]
         moments = logged_moments(self.problem.declared, track.situation.context, len(states), times, contexts)
         self.core.end_episodes()
-        for z, target, moment in zip(np.hstack([states, applied]), following, moments, strict=True):
-            track.situation.decided = moment
-            self.core.learner.observe(track, z, target, target, logged=True)
+        self.core.perception.observe_log(track, states, applied, following, moments)
         self.core.end_episodes()
+        self._batch.memories = [] if self.core.perception.remembers else self._batch.memories
         return self
 
     def learn(self, total_timesteps: int) -> Self:
@@ -253,14 +254,18 @@ class Agent(Face, ABC):
                 agent._env_seed = _checked_seed(saved.header["env_seed"])
         if saved.header.get("kind") == cls.__name__:
             agent._batch.memories = memories
+            for track, memory in zip(core.learner.tracks, memories, strict=False):
+                track.senses = memory.senses
         return agent
 
-    def _states(self, observations: Any, name: str) -> tuple[list[Any] | None, list[Array]]:
-        """The observations, if they are a batch, and their states."""
+    def _readings(self, observations: Any, name: str) -> tuple[list[Any] | None, list[Array]]:
+        """The observations, if they are a batch, and their states or readings."""
         rows = as_batch(self.problem.declared, self._observation_space, observations, name)
         if rows is None:
-            return None, [self.problem.to_state(observations, name)]
-        return rows, [self.problem.to_state(row, f"row {index} of {name}") for index, row in enumerate(rows)]
+            return None, [self.problem.to_reading(observations, name)]
+        return rows, [
+            self.problem.to_reading(row, f"row {index} of {name}") for index, row in enumerate(rows)
+        ]
 
 
 def _action_space(env: gym.Env | None) -> gym.Space | None:

@@ -16,13 +16,17 @@ from safe_rl_gym.numerics.arrays import Array
 class Batch:
     def __init__(self, core: Core) -> None:
         self._core, self._world = core, core.problem.declared.world
+        self._sensed = core.problem.declared.sensors is not None
         self.memories: list[Memory] = []  # the agent's own, which a caller does not carry
-        self.unobserved: dict[int, Decision] = {}  # by environment
+        self._unobserved: dict[int, tuple[Array, Array]] = {}  # each environment's last reading and action
 
     def own(self, count: int) -> list[Memory]:
         if len(self.memories) == count:
             return self.memories
-        return [Memory.empty(self._core.learner.track(index).situation.step) for index in range(count)]
+        return [
+            Memory.empty(track.situation.step, track.senses)
+            for track in map(self._core.learner.track, range(count))
+        ]
 
     def carried(
         self, state: Sequence[Memory] | None, episode_start: ArrayLike | None, states: list[Array]
@@ -44,10 +48,12 @@ class Batch:
             raise ValueError(
                 "the problem reads the time, which travels in `state`: pass what predict returned"
             )
+        if state is None and not starts.all() and core.perception.remembers:
+            raise ValueError("the last readings and actions travel in `state`: pass what predict returned")
         for index in np.flatnonzero(starts):
             # Any other start is recognised by its jump, and may belong to an evaluation in mid-episode.
             core.stop_following(track := learner.track(int(index)))
-            if learner.continues(track, states[index]):
+            if self._sensed or learner.continues(track, states[index]):
                 learner.end_episode(track)
             track.situation.lose_track()
         if state is None:
@@ -55,57 +61,81 @@ class Batch:
 
         def taken_over(memory: Memory) -> Memory:
             """Another agent's plans were certified for other backups or settings, so the search starts afresh."""
-            return memory.copy() if memory.signature == core.signature else Memory.empty(memory.step)
+            if memory.signature == core.signature:
+                return memory.copy()
+            fits = memory.senses and memory.senses.suits(core.problem.plant)
+            return Memory.empty(memory.step, memory.copy().senses if fits else None)
 
         return [
             Memory.empty() if start else taken_over(each) for start, each in zip(starts, state, strict=True)
         ]
 
-    def situate(self, observations: Any, states: list[Array], memories: list[Memory], own: bool) -> None:
-        """Set each environment's clock and context for a decision. One that was reset unannounced starts anew."""
-        for index, state in enumerate(states):
+    def situate(
+        self, observations: Any, readings: list[Array], memories: list[Memory], own: bool
+    ) -> list[Array]:
+        """Set each environment's clock and context, and give its state. One that was reset unannounced starts anew."""
+        states = []
+        for index, reading in enumerate(readings):
             track = self._core.learner.track(index)
             situation = track.situation
-            if track.arrival is not None and situation.decided is None and self._has_jumped(track, state):
+            if track.arrival is not None and situation.decided is None and self._has_jumped(track, reading):
                 situation.lose_track()
                 if own:
                     memories[index] = memories[index]._replace(step=0)
             situation.step = memories[index].step
             if self._world.context_from is not None:
                 situation.catch_up(self._world, observations[index])
+            track.senses = memories[index].senses
+            states.append(self._core.perception.state(track, reading))
+        return states
 
-    def observed(self, index: int) -> None:
+    def send(self, readings: list[Array], decisions: Sequence[Decision]) -> None:
+        self._unobserved = {}
+        for index, (reading, decision) in enumerate(zip(readings, decisions, strict=True)):
+            self._unobserved[index] = reading, decision.action
+            self._core.perception.send(self._core.learner.tracks[index], decision.action)
+
+    def observed(self, index: int, terminated: bool) -> None:
         """The clock also runs while another policy acts."""
-        step = self._core.learner.tracks[index].situation.step
+        track = self._core.learner.tracks[index]
+        step = track.situation.step
+        if terminated and track.senses:
+            track.senses = None
+            self._core.learner.end_episode(track)
+            self.memories[index : index + 1] = [Memory.empty()] * (index < len(self.memories))
         if index < len(self.memories) and self.memories[index].step == step - 1:
             self.memories[index] = self.memories[index]._replace(step=step)
 
-    def environment_at(self, z: Array) -> int:
-        """Which environment took the step from z = [state, action]: the one whose decision is nearest."""
+    def environment_at(self, reading: Array, action: Array) -> int:
+        """Which environment took the step from this reading: the one whose decision is nearest."""
         learner, plant = self._core.learner, self._core.problem.plant
         if len(learner.tracks) == 1:
             return 0
-        state = z[: plant.n]
-        waiting = [index for index, each in self.unobserved.items() if each.state.tolist() == state.tolist()]
-        if not waiting:
-            continuing = (
-                index for index, track in enumerate(learner.tracks) if learner.continues(track, state)
-            )
-            if (index := next(continuing, None)) is not None:
+        waiting = [
+            index for index, (seen, _) in self._unobserved.items() if np.array_equal(seen, reading, True)
+        ]
+        for index, track in enumerate([] if waiting else learner.tracks):
+            if (
+                (track.senses and track.senses.shows(reading))
+                if self._sensed
+                else learner.continues(track, reading)
+            ):
                 return index
+        scale = np.r_[plant.sensors.noise if self._sensed else plant.scale[: plant.n], plant.scale[plant.n :]]
 
         def distance(index: int) -> float:
-            decision = self.unobserved[index]
-            return float((np.abs(np.concatenate((decision.state, decision.action)) - z) / plant.scale).max())
+            return float(
+                np.nanmax(np.abs(np.concatenate(self._unobserved[index]) - np.r_[reading, action]) / scale)
+            )
 
-        index = min(waiting or self.unobserved, key=distance, default=0)
-        self.unobserved.pop(index, None)
+        index = min(waiting or self._unobserved, key=distance, default=0)
+        self._unobserved.pop(index, None)
         return index
 
     def _has_jumped(self, track: Track, state: Array) -> bool:
         """Further from where the last observed step ended than a second look at the sensors could be."""
         assert track.arrival is not None
-        if track.arrival.tolist() == state.tolist():
+        if self._sensed or track.arrival.tolist() == state.tolist():
             return False
         problem = self._core.problem
         allowed = 2 * problem.safeguards.bounds.reading + problem.plant.reach

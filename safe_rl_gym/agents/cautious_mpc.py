@@ -17,9 +17,8 @@ class CautiousMPC(PlanningAgent):
 
     def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
         core = self.core
-        proposal = self.planner.propose(
-            state, core.learner.belief(track), memory, core.deadline(), track.situation.decide()
-        )
+        track.situation.decide()
+        proposal = self._propose(track, state, memory, core.deadline())
         if proposal is None:
             action, plan = core.decide(track, Memory.empty().plans, state, None, 0.0).action, None
         else:
@@ -31,4 +30,13 @@ class CautiousMPC(PlanningAgent):
                 half = self.problem.plant.scale[len(state) :]
                 action = choices[np.linalg.norm((choices - action) / half, axis=1).argmin()].copy()
         track.promised = None
-        return Decision(state, action, Status.UNCERTIFIED, False, track.watch.mismatch, None, plan)
+        return Decision(
+            state,
+            action,
+            Status.UNCERTIFIED,
+            False,
+            track.watch.mismatch,
+            None,
+            plan,
+            *core.perception.sets(track),
+        )

@@ -5,9 +5,11 @@ from typing import Any
 import gymnasium as gym
 
 from safe_rl_gym.agents.base import Agent
-from safe_rl_gym.core import Core
+from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.goals import Aim, Goal
-from safe_rl_gym.planning.planner import PerformancePlanner
+from safe_rl_gym.learning.learner import Track
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.planning.planner import PerformancePlanner, Proposal
 
 
 class PlanningAgent(Agent):
@@ -24,6 +26,15 @@ class PlanningAgent(Agent):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._build_planner()
+
+    def _propose(self, track: Track, state: Array, memory: Memory, deadline: float) -> Proposal | None:
+        core = self.core
+        belief, moment = core.learner.belief(track), track.situation.moment
+        if not core.perception.remembers:
+            return self.planner.propose(state, belief, memory, deadline, moment)
+        ahead = core.perception.request(track, state, None, moment)
+        last = core.perception.senses(track).actions[-1]
+        return self.planner.propose(ahead.state, belief, memory, deadline, ahead.moment or moment, last)
 
     def set_goal(self, goal: Goal) -> None:
         aim = Aim.of(self.problem.declared, goal)

@@ -16,8 +16,8 @@ class SafeMPC(PlanningAgent):
 
     def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
         core = self.core
-        deadline, belief = core.deadline(), core.learner.belief(track)
-        proposal = self.planner.propose(state, belief, memory, deadline, track.situation.moment)
+        deadline = core.deadline()
+        proposal = self._propose(track, state, memory, deadline)
         if proposal is None:
             decision = core.decide(track, memory.plans, state, None, deadline)
             core.follow(track, decision, None, self.aim.fixed)

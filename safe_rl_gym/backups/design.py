@@ -6,13 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_discrete_lyapunov
 
-from safe_rl_gym.backups.backup import GROWTH_TICKS, MAX_TICKS, Backup, Kind
+from safe_rl_gym.backups.backup import GROWTH_TICKS, MAX_TICKS, Backup, Kind, Observer
+from safe_rl_gym.backups.loop import Loop, kalman_observer
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.plant import ACTION_SECANT, STATE_SECANT
+from safe_rl_gym.plant.scales import lqr_gain
+from safe_rl_gym.settings import Settings
 
 _SETTLED = 0.06  # the share of a deviation that may be left at the horizon
 _LEAST_HORIZON = 6
+_ASTRAY = 0.1  # in scales: how far from its anchor an observer reckons that the plant and the action are
+_SETTLING_DOUBT = 128  # ticks
+_NO_RATE = 4.0  # half-ranges
 _RINGING = 0.1  # the share of a limit's largest response that counts as more
 
 
@@ -71,51 +77,142 @@ class Linearised:
         carried = tick.carry * (tick.stride > 1) * (np.abs(self.a) * (1 - np.eye(n))) @ error
         return error + carried + np.nan_to_num(np.abs(off_line)).max(axis=0) * ~self.bounds.parked
 
-    def horizon(self, gain: Array, moving: NDArray[np.bool_] | slice = slice(None)) -> float:
+    @cached_property
+    def sensed(self) -> Array:
+        """(r, n) the readings' slopes. One that moves with a roaming state tells a backup nothing."""
+        plant = self.plant
+        slopes = plant.sensors.slopes(self.anchor[: plant.n], plant.nominal) * plant.scale[: plant.n]
+        return slopes * ~slopes[:, plant.roaming].any(axis=1, keepdims=True)
+
+    @cached_property
+    def misreading(self) -> Array:
+        """(r,)"""
+        return self.plant.sensors.noise + Settings.beta * self.plant.sensors.deviation
+
+    @cached_property
+    def tick_errors(self) -> Array:
+        """(n, any) the generators of all that a tick may add at the anchor."""
+        pushed = self.bounds.disturbance / self.plant.scale[self.plant.n :]
+        return np.hstack([np.diag(self.error), self.b * pushed, self.pushes[0]])
+
+    @cached_property
+    def observer(self) -> Observer | None:
+        a, b, drift = self.corners
+        misfit = np.hstack(
+            [*(_ASTRAY * (a - self.a)), *(_ASTRAY * (b - self.b)), _ASTRAY * (drift - drift.mean(axis=0)).T]
+        )
+        errors = np.hstack([self.tick_errors, misfit / np.sqrt(len(a))])
+        return kalman_observer(
+            self.a, self.b, self.sensed, errors, self.misreading, self.plant.declared.delay > 0
+        )
+
+    @cached_property
+    def doubt(self) -> Array:
+        """(n,) about how far an estimate is off once it has settled."""
+        plant, observer = self.plant, self.observer
+        doubt = self.bounds.reading / plant.scale[: plant.n]
+        if observer is None or not plant.declared.estimated:
+            return doubt
+        delayed, powers = plant.declared.delay > 0, _powers(observer.keeps, _SETTLING_DOUBT)
+        errors = self.tick_errors - (not delayed) * observer.heeds @ self.sensed @ self.tick_errors
+        summed = np.abs(powers @ np.hstack([errors, observer.heeds * self.misreading])).sum(axis=(0, 2))
+        return doubt + summed * (
+            plant.declared.delay / self.bounds.tick.stride if plant.declared.sensors is None else 1
+        )
+
+    def regulator(self, weights: Array) -> Array | None:
+        """The LQR gain. With a rate limit, that prices the action's changes too, and is followed by its lag."""
+        plant, n, m = self.plant, self.plant.n, self.plant.m
+        if not plant.declared.ramps:
+            return lqr_gain(self.a, self.b, weights)
+        a, b = (
+            np.block([[self.a, self.b], [np.zeros((m, n)), np.eye(m)]]),
+            np.vstack([self.b, np.eye(m)]) * self.rates,
+        )
+        changes = lqr_gain(a, b, np.r_[weights, np.ones(m)])
+        if changes is None:
+            return None
+        changes = self.rates[:, None] * changes
+        return np.hstack([np.linalg.solve(-changes[:, n:], changes[:, :n]), np.eye(m) + changes[:, n:]])
+
+    @property
+    def rates(self) -> Array:
+        """(m,) an action without a limit has one that never binds."""
+        return np.minimum(self.plant.declared.action_rate / self.plant.scale[self.plant.n :], _NO_RATE)
+
+    def loop(self, gain: Array, reads: bool | None = None) -> Loop:
+        """The gain may be followed by a lag. `reads` is whether the law looks at the state at all."""
+        declared, n = self.plant.declared, self.plant.n
+        lag = gain[:, n:] if gain.shape[1] > n else np.zeros((len(gain), len(gain)))
+        observes = declared.estimated and (gain.any() if reads is None else reads)
+        return Loop(
+            gain[:, :n],
+            lag if declared.ramps else None,
+            self.observer if observes else None,
+            self.sensed,
+            declared.delay > 0,
+        )
+
+    def horizon(self, gain: Array, moving: NDArray[np.bool_] | None = None) -> float:
         """The ticks in which the `moving` states of the slowest corner plant settle. Infinite if one does not."""
-        a, b, _ = self.corners
-        closed = np.concatenate([a + b @ gain, [self.a + self.b @ gain]])[:, moving][:, :, moving]
+        (a, b, _), loop = self.corners, self.loop(gain)
+        if self.plant.declared.estimated and gain.any() and loop.observer is None:
+            return np.inf
+        closed = loop.closed(np.concatenate([a, [self.a]]), np.concatenate([b, [self.b]]))
+        if moving is not None:
+            kept = np.r_[moving, np.ones(loop.size - len(moving), bool)]
+            closed = closed[:, kept][:, :, kept]
         return settling_ticks(np.abs(np.linalg.eigvals(closed)).max(initial=0), closed.shape[1])
 
-    def responses(self, gain: Array, ticks: int) -> Array:
-        """(ticks, limits, n): each limit's value, so many ticks after a unit deviation of each state."""
-        closed, n = self.a + self.b @ gain, self.plant.n
-        powers = np.eye(n)[None]
-        while len(powers) < ticks:
-            powers = np.concatenate([powers, powers @ (powers[-1] @ closed)])
-        return (self.rows[:, :n] + self.rows[:, n:] @ gain) @ powers[:ticks]
+    def responses(self, loop: Loop, ticks: int) -> Array:
+        """(ticks, rows, size): each row's value, so many ticks after a unit deviation in the loop.
 
-    def noise(self, gain: Array, responses: Array) -> Array:
-        """(ticks, limits) how far noise and error can move each limit's value, within so many ticks."""
+        The limits and the mixes are followed by the actions' changes, in rates, if any is limited, and the memory.
+        """
+        n, m, same = self.plant.n, self.plant.m, np.eye(loop.size)
+        changes = [] if loop.lag is None else [(loop.feedback - same[-m:]) / self.rates[:, None]]
+        rows = np.vstack([self.rows[:, :n] @ same[:n] + self.rows[:, n:] @ loop.feedback, *changes, same[n:]])
+        return rows @ _powers(loop.closed(self.a, self.b), ticks)
+
+    def noise(self, loop: Loop, responses: Array) -> Array:
+        """(ticks, rows) how far noise and error can move each row's value, within so many ticks."""
         plant, n = self.plant, self.plant.n
-        misread = np.abs(gain) @ (self.bounds.reading / plant.scale[:n])
-        pushed = misread + self.bounds.disturbance / plant.scale[n:]
-        each_tick = np.abs(responses @ self.b) @ pushed + np.abs(responses) @ self.error
-        owing = np.diff(responses @ self.b, axis=0, prepend=0)
-        each_tick += np.abs(owing) @ (plant.modulation.ripple / plant.scale[n:])
-        summed = np.cumsum(each_tick + np.abs(responses @ self.pushes[0]).sum(axis=2), axis=0)
-        return summed + np.abs(self.rows) @ np.r_[self.bounds.reading / plant.scale[:n], misread]
+        reading = self.bounds.reading / plant.scale[:n]
+        misread, sent = np.abs(loop.feedback[:, :n]) @ reading, responses @ loop.sending(self.b)
+        each_tick = np.abs(sent) @ misread + np.abs(responses @ loop.entering @ self.tick_errors).sum(axis=2)
+        each_tick += np.abs(responses @ loop.misread) @ self.misreading
+        each_tick += np.abs(np.diff(sent, axis=0, prepend=0)) @ (plant.modulation.ripple / plant.scale[n:])
+        summed, at_once = np.cumsum(each_tick, axis=0), np.zeros(responses.shape[1])
+        at_once[: len(self.rows)] = np.abs(self.rows) @ np.r_[reading, misread]
+        if loop.lag is not None:
+            at_once[len(self.rows) :][: plant.m] = misread / self.rates
+        if plant.declared.estimated:
+            summed = np.maximum.accumulate(summed + np.abs(responses[:, :, :n]) @ self.doubt)
+        return summed + at_once
 
     def backup(self, kind: Kind, family: int, gain: Array, horizon: float) -> Backup:
         """From a gain in scales."""
-        plant, n, scale = self.plant, self.plant.n, self.plant.scale
-        ticks = int(min(horizon, MAX_TICKS))
-        responses = self.responses(gain, max(2 * ticks, GROWTH_TICKS))
-        noise = self.noise(gain, responses)
+        plant, n, m, scale = self.plant, self.plant.n, self.plant.m, self.plant.scale
+        ticks, loop = int(min(horizon, MAX_TICKS)), self.loop(gain, kind is not Kind.CONSTANT)
+        responses, gain = self.responses(loop, max(2 * ticks, GROWTH_TICKS)), loop.gain
+        noise, entered = self.noise(loop, responses), responses @ loop.entering
         widths = np.diag(np.diff(plant.coefficients.ranges, axis=0)[0] / 2)
         ends = [self.bounds.tick.step_many(self.anchor, plant.nominal + side * widths) for side in (1, -1)]
         by_coefficient = (ends[0] - ends[1]).T / (2 * scale[:n, None] * widths.diagonal())
-        lasting = np.abs(np.cumsum(responses @ by_coefficient, axis=0)).max(axis=0)
-        driven = np.abs(responses).sum(axis=0) @ np.abs(self.pushes[1])
+        lasting = np.abs(np.cumsum(entered @ by_coefficient, axis=0)).max(axis=0)
+        driven = np.abs(entered).sum(axis=0) @ np.abs(self.pushes[1])
 
         # Of all its equilibria, the plant stops at the one that takes the least action, and a little motion.
-        weighted = responses[:, : len(scale)] * np.r_[np.full(n, 0.05), np.ones(plant.m)][:, None]
+        weighted = responses[:, : len(scale)] @ loop.known * np.r_[np.full(n, 0.05), np.ones(m)][:, None]
         effort = np.einsum("tli,tlj->ij", weighted, weighted)
         rests, holding = self.directions[:n], self.directions[n:]
         setpoint = np.linalg.pinv(rests.T @ effort @ rests, rtol=1e-9) @ rests.T @ effort
-        closed = self.a + self.b @ gain
+        closed, sending = loop.closed(self.a, self.b), loop.sending(self.b)
         contracting = closed / max(1.0, np.abs(np.linalg.eigvals(closed)).max() + 0.1 / ticks)
-        metric = solve_discrete_lyapunov(contracting.T, np.eye(n) + gain.T @ gain)
+        metric = solve_discrete_lyapunov(contracting.T, np.eye(loop.size) + loop.feedback.T @ loop.feedback)
+        ramped, observer = scale[n:][: m * (loop.lag is not None)], loop.observer
+        sizes = np.r_[np.tile(scale[:n], 1 + (observer is not None)), ramped]
+        units = np.r_[self.units, ramped * self.rates[: len(ramped)], sizes[n:]]
         return Backup(
             kind=kind,
             family=family,
@@ -123,14 +220,29 @@ class Linearised:
             anchor=self.anchor,
             follow=scale[n:, None] * ((holding - gain @ rests) @ setpoint) / scale[:n],
             horizon=ticks,
-            margins=np.column_stack([noise[-1], lasting, driven]) * self.units[:, None],
+            margins=np.column_stack([noise[-1], lasting, driven]) * units[:, None],
             growth=(noise[:GROWTH_TICKS] / np.maximum(noise[-1], 1e-300)).T,
-            resonant=self._resonant(gain, ticks),
-            metric=metric / np.outer(scale[:n], scale[:n]),
-            harm=np.sqrt(np.r_[np.diag(metric), np.diag(self.b.T @ metric @ self.b)]) / scale,
+            resonant=self._resonant(loop, ticks),
+            metric=metric / np.outer(sizes, sizes),
+            harm=np.sqrt(np.r_[np.diag(metric), np.diag(sending.T @ metric @ sending)])
+            / np.r_[sizes, scale[n:]],
+            lag=np.zeros((m, m)) if loop.lag is None else scale[n:, None] * loop.lag / scale[n:],
+            observer=observer
+            and Observer(
+                *(
+                    scale[:n, None] * part
+                    for part in (observer.keeps / scale[:n], observer.acts / scale[n:], observer.heeds)
+                )
+            ),
             parked=self.bounds.parked,
             creep=self.bounds.creep,
             saturates=kind is not Kind.REGULATOR,
+        )
+
+    def gain_of(self, backup: Backup) -> Array:
+        """In scales, with its lag."""
+        return (
+            np.hstack([backup.gain, backup.lag]) * self.plant.scale / self.plant.scale[self.plant.n :, None]
         )
 
     @cached_property
@@ -141,20 +253,26 @@ class Linearised:
         return plant.scaled(plant.linearise(self.bounds.tick, self.anchor, plants.reshape(-1, plant.k)))
 
     @np.errstate(all="ignore")
-    def _resonant(self, gain: Array, ticks: int) -> NDArray[np.bool_]:
+    def _resonant(self, loop: Loop, ticks: int) -> NDArray[np.bool_]:
         """(k,) whether a value inside a range passes more of a deviation on to a state than both ends do."""
         k, n = self.plant.k, self.plant.n
         if not k:
             return np.zeros(0, bool)
-        a, b = self._along_ranges
-        closed = a + b @ gain
-        power, energy = closed, np.zeros_like(closed)
+        closed = loop.closed(*self._along_ranges)
+        power, energy = closed, np.zeros((len(closed), n, n))
         for _ in range(ticks):
-            energy += power**2
+            energy += (power[:, :n] @ loop.known) ** 2
             power = power @ closed
         sizes = np.sqrt(energy).reshape(k, -1, n, n)
         ends = sizes[:, [0, -1]].max(axis=1)
         return (sizes.max(axis=1) - ends > _RINGING * ends.max(axis=2, keepdims=True)).any(axis=(1, 2))
+
+
+def _powers(matrix: Array, count: int) -> Array:
+    powers = np.eye(len(matrix))[None]
+    while len(powers) < count:
+        powers = np.concatenate([powers, powers @ (powers[-1] @ matrix)])
+    return powers[:count]
 
 
 def settling_ticks(radius: float, states: int) -> float:

@@ -20,6 +20,7 @@ _OTHER_WEIGHTS = (0.01, 1, 10, 100)
 _TYPICAL_WEIGHTS = (8, 1)
 _TICKS_TO_SETTLE = 30  # a plant that needs twice as many steps or more holds each planned action for several
 _FINER_FOR_TIMETABLES = 3  # a limit that tightens is kept from the start of its tick, and so too early
+_AMPLE_RATE, _MOST_TICKS_TO_SETTLE = 0.3, 150  # in half-ranges for each tick
 _MOST_RIPPLE = 0.02  # in scales
 _MOST_TURN = 0.4  # radians, or e-foldings of growth, within a tick
 _MOST_ANCHORS = 48
@@ -40,30 +41,33 @@ def choose_stride(plant: Plant, gain: Array | None) -> int:
     if plant.modulation.ripple.any():  # each choice is held for a whole tick
         steps = np.abs(b) @ (plant.modulation.ripple / plant.scale[plant.n :])
         stride = min(stride, _MOST_RIPPLE / steps.max(initial=1e-300))
+    # A backup changes its action by one step's rate at each tick, so a tight rate needs short ticks.
+    rate = (plant.declared.action_rate / plant.scale[plant.n :]).min()
+    stride *= np.clip(rate / _AMPLE_RATE, _TICKS_TO_SETTLE / _MOST_TICKS_TO_SETTLE, 1)
     timetable = plant.declared.fence_reads[:, -1] & ~plant.scene(1).swept
     return steerable_stride(plant, stride / (_FINER_FOR_TIMETABLES if timetable.any() else 1))
 
 
 def steerable_stride(plant: Plant, stride: float) -> int:
-    """At most this. A mode that grows or turns must be sampled often enough to be steered, and to be seen."""
+    """From the delay up to this. A mode that grows or turns must be sampled often enough to be steered and seen."""
     a = plant.scaled(plant.linearise(plant.step, plant.anchor, plant.nominal))[0]
     poles = np.log(np.linalg.eigvals(a).astype(complex) + 1e-300)
     lively = poles[poles.real > -np.abs(poles.imag)]
     stride = max(1, int(min(stride, _MOST_TURN / np.abs(lively).max(initial=1e-300))))
     while stride > 1 and plant.clock(stride).substeps > MAX_SUBSTEPS:
         stride = 3 * stride // 4
-    return stride
+    return max(stride, plant.declared.delay)
 
 
 def adjust_stride(home: Linearised) -> int:
     """The stride with which the best regulator, and not a typical one, settles in the usual number of ticks."""
     stride = home.bounds.tick.stride
-    gains = [lqr_gain(home.a, home.b, weights) for weights in ranked_weights(home)[:1]]
+    gains = [home.regulator(weights) for weights in ranked_weights(home)[:1]]
     return min(
         [
             stride,
             *(
-                max(1, int(stride * home.horizon(gain) / _TICKS_TO_SETTLE))
+                max(1, home.plant.declared.delay, int(stride * home.horizon(gain) / _TICKS_TO_SETTLE))
                 for gain in gains
                 if gain is not None
             ),
@@ -77,7 +81,7 @@ def ranked_weights(home: Linearised) -> list[Array]:
     pairs = itertools.product(_SETPOINT_WEIGHTS, _OTHER_WEIGHTS)
     scored = []
     for weights in map(np.array, sorted({tuple(np.where(plant.settable, *pair)) for pair in pairs})):
-        gain = lqr_gain(home.a, home.b, weights)
+        gain = home.regulator(weights)
         if gain is not None and (horizon := home.horizon(gain)) < np.inf:
             scored.append((_travel_time(home, gain, horizon), weights))
     return [weights for _, weights in sorted(scored, key=lambda each: each[0])]
@@ -89,9 +93,12 @@ def choose_anchors(bounds: Bounds) -> list[Array]:
     z = np.vstack([plant.anchor, plant.equilibria])
     a, b = plant.scaled(plant.linearise(bounds.tick, z, plant.nominal))
     slopes = np.concatenate([a - np.eye(n), b], axis=2)
+    if plant.sensors.bent.any():
+        sensed = np.array([plant.sensors.slopes(each[:n], plant.nominal) * plant.scale[:n] for each in z])
+        sensed = sensed / (np.linalg.norm(sensed, axis=2).max(axis=0)[:, None] + 1e-300)
     sizes = np.linalg.norm(slopes, axis=2) + 1e-12
     periods = np.r_[plant.periods, np.zeros(plant.m)]
-    varies = np.r_[~plant.symmetric, np.ones(plant.m)]
+    varies = np.r_[~plant.shiftable, np.ones(plant.m)]
     unserved, chosen = np.full(len(z), np.inf), list[Array]()
     while unserved.max() > 1 and len(chosen) < _MOST_ANCHORS:
         index = int(unserved.argmax())
@@ -99,6 +106,10 @@ def choose_anchors(bounds: Bounds) -> list[Array]:
         moves = z - z[index]
         moves = varies * (moves - periods * np.round(moves / np.maximum(periods, 1))) / plant.scale
         different = (np.linalg.norm(slopes - slopes[index], axis=2) / sizes[index]).max(axis=1) / _ALIKE
+        if plant.sensors.bent.any():
+            different = np.maximum(
+                different, np.linalg.norm(sensed - sensed[index], axis=2).max(axis=1) / _ALIKE
+            )
         off_line = (np.abs(moves @ slopes[index].T) / sizes[index]).max(axis=1) / _ALIGNED
         unserved = np.minimum(unserved, np.maximum(different, off_line))
     return chosen
@@ -108,7 +119,7 @@ def regulators(places: list[Linearised], weights: Array | None, family: int) -> 
     """One for each place where these weights, or else the user's gain, hold every corner plant."""
     found = []
     for place in places:
-        gain = declared_gain(place.plant) if weights is None else lqr_gain(place.a, place.b, weights)
+        gain = declared_gain(place.plant) if weights is None else place.regulator(weights)
         if gain is not None and (horizon := place.horizon(gain)) < np.inf:
             found.append(place.backup(Kind.REGULATOR, family, gain, horizon))
     return found
@@ -147,10 +158,13 @@ def declared_gain(plant: Plant) -> Array | None:
 def _travel_time(home: Linearised, gain: Array, horizon: float) -> float:
     """The ticks to cross the range behind a set-point that moves as fast as the limits allow, and to settle."""
     plant, n, size = home.plant, home.plant.n, len(home.anchor)
-    responses = home.responses(gain, 2 * int(min(horizon, 500)))
-    a, b, drift = home.corners
-    offsets = np.linalg.solve(np.eye(n) - a - b @ gain, drift[..., None])[..., 0] @ responses[0].T
-    noise = home.noise(gain, responses)[-1]
+    loop, rates, (a, b, drift) = home.loop(gain), plant.m * plant.declared.ramps, home.corners
+    responses = home.responses(loop, 2 * int(min(horizon, 500)))[:, : len(home.rows) + rates]
+    offsets = (
+        np.linalg.solve(np.eye(loop.size) - loop.closed(a, b), loop.entering @ drift[..., None])[..., 0]
+        @ responses[0].T
+    )
+    noise = home.noise(loop, responses)[-1]
     lost = noise + _OFFSET_SHARE * np.ptp(offsets, axis=0) / 2
 
     values = home.rows @ (home.anchor / plant.scale)
@@ -160,10 +174,11 @@ def _travel_time(home: Linearised, gain: Array, horizon: float) -> float:
     )
     lows = np.r_[plant.low / plant.scale, np.full(len(highs) - size, -np.inf)]
     walls = np.abs(home.rows[:, :n] @ (home.directions[:n] * plant.settable[:, None])).max(axis=1) > 1e-6
-    room = np.minimum(highs - values, values - lows).clip(0.3)
+    room = np.r_[np.minimum(highs - values, values - lows).clip(0.3), np.ones(rates)]
+    walls = np.r_[walls, np.zeros(rates, bool)]
     # Each equilibrium direction is scaled to one range of the state that it moves most.
     moves = np.linalg.svd(home.directions[:n], full_matrices=False)[0]
-    lags = np.cumsum(responses @ (moves / np.abs(moves).max(axis=0)), axis=0)
+    lags = np.cumsum(responses @ loop.known @ (moves / np.abs(moves).max(axis=0)), axis=0)
     usage = np.abs(lags).max(axis=0) / np.maximum(room - noise, 0.02)[:, None]
     crossing = usage[~walls].max(axis=0, initial=0).mean()
     delay = np.abs(lags[-1, :n]).max(axis=0).mean()

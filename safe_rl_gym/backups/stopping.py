@@ -125,6 +125,7 @@ def why_not_parked(plant: Plant, stop: Stop, standstill: Standstill) -> str | No
         "disturbance": declared.disturbance.any()
         and not _stands_still(plant, stop, braked, declared.disturbance)[parked].all(),
         "sensor_noise": declared.sensor_noise[read].any(),
+        "an error in the estimate that a brake would act on": declared.estimated and read.any(),
         "a jump in the equations": states_behind_jumps(closed)[:, braked].any(),
     }
     cause = next((name for name, there in causes.items() if there), None)

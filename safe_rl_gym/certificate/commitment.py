@@ -11,7 +11,7 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, largest, run_kernel, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.flow import Flow
-from safe_rl_gym.plant.model import Model, whole_turns
+from safe_rl_gym.plant.model import Model, nearest_turns, whole_turns
 from safe_rl_gym.plant.scene import allow_for_drives
 from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_STATES
 from safe_rl_gym.settings import MAX_SAFETY_HORIZON
@@ -24,6 +24,8 @@ class Commitment(Record):
     step: int  # at which it was, since the reset
     turns: Annotated[Array, MAX_STATES]  # by which its angles are beyond their readings
     plan: Plan
+    estimate: Annotated[Array, MAX_STATES]  # the observer's
+    bias: Annotated[Array, MAX_STATES]
     action: Annotated[Array, MAX_ACTIONS]  # the last one sent
     owed: Annotated[Array, MAX_ACTIONS]  # by the modulator
     low: Annotated[Array, MAX_STATES]  # where that can take the state
@@ -47,7 +49,7 @@ def commit(
         return False
     commitment.holds, commitment.age, commitment.step = 1, 0, model.scene.step
     for i in range(model.n):
-        commitment.turns[i] = 0.0
+        commitment.turns[i], commitment.estimate[i], commitment.bias[i] = 0.0, state[i], certificate.bias[i]
     copy_plan(model.m, plan, commitment.plan)
     for j in range(model.m):
         commitment.action[j], commitment.owed[j] = plan.inputs[0, j], 0.0
@@ -66,31 +68,64 @@ def arrive(
     law: Law,
     options: Options,
     state: Array,
+    doubt: Array,
+    readings: Array,
     commitment: Commitment,
     flow: Flow,
     unwrapped: Array,
 ) -> None:
-    """Move on to the plan's next action, or drop the plan if this reading is not where the last step could end."""
+    """Move on to the plan's next action, or drop the plan if this state is not where the last step could end."""
     for i in range(model.n):
         turns = whole_turns(model, i, (commitment.low[i] + commitment.high[i]) / 2 - state[i])
-        if (
-            not commitment.low[i] - model.reading[i]
-            <= state[i] + turns
-            <= commitment.high[i] + model.reading[i]
-        ):
+        if not commitment.low[i] - doubt[i] <= state[i] + turns <= commitment.high[i] + doubt[i]:
             commitment.holds = 0
         commitment.turns[i] += turns
         unwrapped[i] = state[i] + commitment.turns[i]
     commitment.age += 1
+    if commitment.holds and law.observes and (commitment.age - model.delay) % model.tick.stride == 0:
+        _take_readings(model, law, readings, unwrapped, commitment, flow)
     if commitment.holds and commitment.age % model.tick.stride == 0:
         plan = commitment.plan
         t = min(commitment.age // model.tick.stride, plan.steps)
-        act(model, law, options, plan.inputs[t], unwrapped, flow, commitment.action)
+        act(
+            model,
+            law,
+            options,
+            plan.inputs[t],
+            commitment.estimate if law.observes else unwrapped,
+            flow,
+            commitment.action,
+        )
         if model.choices and (t < plan.steps or law.parking):
             for j in range(model.m):
                 commitment.action[j] = plan.inputs[t, j]
         elif model.choices:
             modulate(model, commitment.action, commitment.owed)
+
+
+@native
+def _take_readings(
+    model: Model, law: Law, readings: Array, state: Array, commitment: Commitment, flow: Flow
+) -> None:
+    """Take the observer through its tick. The plan was certified for readings that come, so NaN ends it."""
+    n, sensing = model.n, model.sensing
+    for i in range(n + model.k):
+        flow.point[i] = spread(state[i] if i < n else (model.ranges[0, i - n] + model.ranges[1, i - n]) / 2)
+    run_kernel(sensing.values, flow.point, flow.kernel_output)
+    for i in range(n):
+        total = commitment.bias[i]
+        for source in range(n):
+            total += law.keeps[i, source] * commitment.estimate[source]
+        for j in range(model.m):
+            total += law.acts[i, j] * commitment.action[j]
+        for j in range(sensing.count):
+            if law.heeded[j]:
+                turns = nearest_turns(flow.kernel_output[j, 0] - readings[j]) if sensing.wraps[j] else 0.0
+                total += law.heeds[i, j] * (readings[j] + turns)
+        flow.point[i] = spread(total)
+        commitment.holds &= total == total
+    for i in range(n):
+        commitment.estimate[i] = flow.point[i, 0]
 
 
 @native
@@ -102,10 +137,12 @@ def check_premise(model: Model, premise: int, commitment: Commitment) -> None:
 
 
 @native
-def depart(model: Model, box: Array, state: Array, commitment: Commitment, prediction: Prediction) -> None:
+def depart(
+    model: Model, box: Array, state: Array, doubt: Array, commitment: Commitment, prediction: Prediction
+) -> None:
     """Note where the action that is about to be sent can take the state."""
     allow_for_drives(model.scene, prediction.flow, 0, 1)
-    predict(model, box, state, commitment.action, prediction)
+    predict(model, box, state, doubt, commitment.action, prediction)
     for i in range(model.n):
         centre, radius = at(prediction.flow.following.value, i), at(prediction.radius, i)
         commitment.low[i], commitment.high[i] = -largest(radius - centre), largest(centre + radius)
@@ -121,7 +158,14 @@ def act(
             flow.point[i] = spread(state[i])
         run_kernel(law.own, flow.point, flow.kernel_output)
     for j in range(model.m):
-        wanted = offset[j] + (flow.kernel_output[j, 0] if law.own else 0.0)
+        action[j] = offset[j] + (flow.kernel_output[j, 0] if law.own else 0.0)
         for i in range(model.n):
-            wanted += law.gain[j, i] * state[i]
-        action[j] = as_sent(options, j, wanted)
+            action[j] += law.gain[j, i] * state[i]
+        if model.ramps:
+            flow.kernel_input[j, 0] = (
+                options.last[j] - action[j] if options.last[j] == options.last[j] else 0.0
+            )
+    for j in range(model.m):
+        for i in range(model.m * model.ramps):
+            action[j] += law.feedback[j, law.size - model.m + i] * flow.kernel_input[i, 0]
+        action[j] = as_sent(options, j, action[j])

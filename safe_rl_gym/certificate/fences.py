@@ -64,13 +64,13 @@ def draw_planes(scene: Scene) -> bool:
 def plane(
     model: Model, tick: Tick, row: int, reacting: bool, bulge: Array, weights: Array, place: int
 ) -> tuple[Lanes, Lanes]:
-    """(value, room): the fence is within `room` of value + weights[place] @ (state - the flow's centre).
+    """(value, room): the fence is within `room` of value + weights[place] @ (loop - the tick's centre).
 
     If `reacting`, the action is the one that the law takes in that very state, and otherwise any of its box.
     """
     n, scene, flow, swept = model.n, model.scene, tick.flow, model.scene.swept[row] != 0
     value, room = at(scene.lines, row), at(scene.lines, scene.fences + row)
-    for i in range(n):
+    for i in range(tick.size):
         weights[place, i] = spread(0)
     for index in range(scene.starts[row], scene.starts[row + 1]):
         j, slope = scene.columns[index], at(scene.lines, 2 * scene.fences + index)
@@ -85,7 +85,7 @@ def plane(
             through = slope * at(tick.slope, j - n)
             value -= through * at(tick.shift, j - n)
             room += abs(slope) * at(tick.inputs, j - n)
-            for i in range(n):
+            for i in range(tick.size):
                 weights[place, i] = at(weights, place, i) + through * at(tick.gain, j - n, i)
         else:
             room += abs(slope) * at(flow.radius, j)
@@ -103,8 +103,8 @@ def breach_of_fences(model: Model, tube: Tube, tick: Tick, at_end: bool, first: 
         if is_clear(scene, row) or (at_end and not scene.swept[row]):
             continue
         value, room = plane(model, tick, row, not at_end, tick.flow.bulge, tick.row, 0)
-        for i in range(model.n):
-            value += at(tick.row, 0, i) * (at(tube.centre, i) - at(tick.flow.centre, i))
+        for i in range(tick.size):
+            value += at(tick.row, 0, i) * (at(tube.centre, i) - at(tick.centre, i))
         room += reach(tube, tick.row, 0)
         settled = first and not (scene.swept[row] or scene.acts[row])
         excess = largest((value - room if settled else value + room) / unit_of(scene, row))

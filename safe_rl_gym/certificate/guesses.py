@@ -73,7 +73,13 @@ def capacity(model: Model, law: Law) -> int:
         if model.low[limit] > -math.inf or model.high[limit] < math.inf or model.scene.fences:
             share = max(share, law.margins[limit, 0] / model.scale[limit])
     ticks = 1 + int(law.horizon * min(_KEPT_PER_SHARE * share, _MOST_KEPT))
-    return min((model.n + model.m * (1 + (model.choices > 0)) + model.scene.signals) * ticks, MAX_GENERATORS)
+    each = (
+        model.n
+        + model.m * (1 + (model.choices > 0))
+        + model.scene.signals
+        + law.observes * model.sensing.count
+    )
+    return min(each * ticks, MAX_GENERATORS)
 
 
 @native
@@ -100,40 +106,57 @@ def guess_box(
     model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, tail: Tail, curved: bool
 ) -> bool:
     """Around the path that the last tick's linearisation predicts. False if that is not worth trying."""
-    n, flow, boxed = model.n, tick.flow, model.n + model.m + model.mixes
+    n, m, size, boxed = model.n, model.m, tick.size, tick.size + model.m + model.mixes
+    for i in range(size):
+        tail.path[0, i] = at(tube.centre, i) - at(tick.centre, i)
     for i in range(n):
-        tail.path[0, i] = at(tube.centre, i) - at(flow.centre, i)
-        tail.bulge[i] = at(flow.bulge, i)
+        tail.bulge[i] = at(tick.flow.bulge, i)
     tail.guide_slack, tail.guides = _GUIDE_SLACK, BOXES
     for t in range(law.horizon):
         for row in range(boxed):
-            value = at(flow.centre, row) + at(tail.path, 0, row) if row < n else at(tick.wanted, row - n)
-            for i in range(n if row >= n else 0):
-                value += at(tick.gain, row - n, i) * at(tail.path, 0, i)
+            value = (
+                at(tick.centre, row) + at(tail.path, 0, row) if row < size else at(tick.wanted, row - size)
+            )
+            for i in range(size if row >= size else 0):
+                value += at(tick.gain, row - size, i) * at(tail.path, 0, i)
             tail.low[row] = smaller(at(tail.low, row), value) if t else value
             tail.high[row] = larger(at(tail.high, row), value) if t else value
-        follow_centre(n, tick, tail)
+        follow_centre(tick, tail)
 
     for row in range(boxed):
-        low, high, scale = at(tail.low, row), at(tail.high, row), model.scale[min(row, n + model.m - 1)]
-        if (
-            row < n + model.m
-            and not (row < n and model.roaming[row])
-            and not largest(high - low) < _HOPELESS * scale
-        ):
+        entry, limit = _place_of_row(model, law, row)
+        low, high, scale = at(tail.low, row), at(tail.high, row), model.scale[entry]
+        settles = size <= row < size + m or (row < n and not model.roaming[row])
+        if settles and not largest(high - low) < _HOPELESS * scale:
             return False
-        now = at(tube.radius, row) if row < n else reach(tube, tick.gain, row - n)
-        limit = row if row < n + model.m else model.limits + row - n - model.m
+        now = at(tube.radius, row) if row < size else reach(tube, tick.gain, row - size)
         noise = larger(now, expected_margin(law, plants, limit))
-        factor = _TIGHT_SLACK if curved and (row >= n or model.bends[row]) else _NOISE_SLACK
+        bends = row >= size or (row < n and model.bends[row] != 0)
+        factor = _TIGHT_SLACK if curved and bends else _NOISE_SLACK
         slack = factor * noise + _PATH_SLACK * (high - low) + _LEAST_SLACK * scale
-        if row < n and not model.bends[row]:
+        if not bends:
             slack += _NOISE_SLACK * noise
         tail.low[row], tail.high[row] = low - slack, high + slack
     if law.parking:
         _guess_parked_states(model, law, tube, tick, tail)
         _guess_braking_actions(model, tick, tail)
+    for j in range(m * model.ramps):  # the last action is one that was wanted
+        last, wanted = size - m + j, size + j
+        slack = _PATH_SLACK * (at(tail.high, wanted) - at(tail.low, wanted))
+        tail.low[last] = smaller(at(tail.low, last), at(tail.low, wanted) - slack)
+        tail.high[last] = larger(at(tail.high, last), at(tail.high, wanted) + slack)
     return True
+
+
+@native
+def _place_of_row(model: Model, law: Law, row: int) -> tuple[int, int]:
+    """For a row of the box: the entry of [state, action] whose scale it has, and its row in the law's margins."""
+    n, m = model.n, model.m
+    if n <= row < law.size:
+        entry = row - n if row < n + n * law.observes else row - law.size + n + m
+        return entry, model.limits + model.mixes + m * model.ramps + row - n
+    entry = row if row < n else row - law.size + n
+    return min(entry, n + m - 1), entry if entry < n + m else model.limits + entry - n - m
 
 
 @native
@@ -175,19 +198,19 @@ def _guess_parked_states(model: Model, law: Law, tube: Tube, tick: Tick, tail: T
 @native
 def _guess_braking_actions(model: Model, tick: Tick, tail: Tail) -> None:
     """They follow from the box of states."""
-    n, m = model.n, model.m
+    n, m, size = model.n, model.m, tick.size
     for j in range(m + model.mixes):
         centre, slack = at(tick.wanted, j), spread(_LEAST_SLACK**2 * model.scale[n + min(j, m - 1)])
-        for i in range(n):
+        for i in range(size):
             low, high, gain = at(tail.low, i), at(tail.high, i), at(tick.gain, j, i)
-            centre += gain * ((high + low) / 2 - at(tick.flow.centre, i))
+            centre += gain * ((high + low) / 2 - at(tick.centre, i))
             slack += (1 + _PATH_SLACK) * abs(gain) * (high - low) / 2
-        tail.low[n + j], tail.high[n + j] = centre - slack, centre + slack
+        tail.low[size + j], tail.high[size + j] = centre - slack, centre + slack
 
 
 @native
 def grow_box(model: Model, law: Law, tail: Tail) -> None:
-    for row in range(model.n + model.m + model.mixes):
+    for row in range(law.size + model.m + model.mixes):
         if row >= model.n or not law.parked[row]:
             low, high = (
                 smaller(at(tail.low, row), at(tail.least, row)),

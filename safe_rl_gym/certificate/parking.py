@@ -71,7 +71,7 @@ def set_aside(model: Model, law: Law, tick: Tick) -> None:
     """Take the parked and the roaming states out of the tick. To the others, they are bounded inputs."""
     n, result = model.n, tick.flow.following
     for j in range(n):
-        for i in range(n if law.parked[j] else 0):
+        for i in range(tick.size if law.parked[j] else 0):
             result.remainder[i] = at(result.remainder, i) + abs(at(tick.closed, i, j)) * at(
                 tick.flow.radius, j
             )

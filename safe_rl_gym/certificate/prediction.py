@@ -23,11 +23,11 @@ class Prediction(Record):
 
 
 @native
-def allow_for_noise(model: Model, flow: Flow) -> None:
-    """Set the radii about a reading of the state, and an action as sent, and the box of the signals."""
+def allow_for_noise(model: Model, doubt: Array, flow: Flow) -> None:
+    """Set the radii about a state and an action as sent, and the box of the signals."""
     allow_for_signals(model.scene, flow)
     for i in range(model.n + model.m):
-        flow.radius[i] = spread(model.reading[i] if i < model.n else model.disturbance[i - model.n])
+        flow.radius[i] = spread(doubt[i] if i < model.n else model.disturbance[i - model.n])
     for mix in range(model.mixes):
         radius = 0.0
         for j in range(model.m):
@@ -36,12 +36,14 @@ def allow_for_noise(model: Model, flow: Flow) -> None:
 
 
 @native
-def predict(model: Model, box: Array, state: Array, action: Array, prediction: Prediction) -> None:
-    """From a reading of the state, and the action as sent. The flow has its box of drives."""
+def predict(
+    model: Model, box: Array, state: Array, doubt: Array, action: Array, prediction: Prediction
+) -> None:
+    """From a state that is known to within `doubt`, and the action as sent. The flow has its box of drives."""
     n, m, flow, plants = model.n, model.m, prediction.flow, prediction.plants
     choose_splits(model, box, plants, LANE_SPLITS)
     lay_out(model, box, plants, False)
-    allow_for_noise(model, flow)
+    allow_for_noise(model, doubt, flow)
     for i in range(n + m):
         flow.centre[i] = spread(state[i] if i < n else action[i - n])
     for i in range(model.k):

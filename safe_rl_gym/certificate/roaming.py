@@ -32,14 +32,16 @@ def move_boxes(model: Model, tick: Tick, tube: Tube) -> None:
             result.value[i], tube.vector[i] = (high + low) / 2, (high - low) / 2
     for j in range(n):
         if model.roaming[j]:
-            for i in range(n):
+            for i in range(tick.size):
                 result.remainder[i] = at(result.remainder, i) + abs(at(tick.closed, i, j)) * at(tube.box, j)
                 tick.closed[i, j] = spread(0)
     for i in range(n):
         if model.roaming[i]:
             tube.box[i], result.remainder[i] = at(tube.vector, i), spread(0)
             for j in range(tick.width):
-                result.slopes[i, j] = tick.closed[i, min(j, n)] = spread(0)
+                result.slopes[i, j] = spread(0)
+            for j in range(tick.size):
+                tick.closed[i, j] = spread(0)
             for g in range(tick.residuals):
                 tick.residual[g, i] = spread(0)
 

@@ -12,6 +12,7 @@ from typing import Annotated
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate import guesses
 from safe_rl_gym.certificate.fences import breach_of_fences, enclose_fences
+from safe_rl_gym.certificate.memory import close_loop, limit_rate
 from safe_rl_gym.certificate.modulator import is_choice
 from safe_rl_gym.certificate.plan import Options, Plan, as_sent
 from safe_rl_gym.certificate.plants import Plants
@@ -19,7 +20,7 @@ from safe_rl_gym.certificate.probes import probe_plant
 from safe_rl_gym.certificate.roaming import move_boxes
 from safe_rl_gym.certificate.sets import Tube, add_generator, begin, finish, reach
 from safe_rl_gym.certificate.tail import BREAKS_LIMIT, LEAVES_BOX, NO_LIMIT, SHOWN, stays_safe
-from safe_rl_gym.certificate.tail_box import Tail
+from safe_rl_gym.certificate.tail_box import Tail, enclose_box
 from safe_rl_gym.certificate.tick import (
     Tick,
     breach,
@@ -31,6 +32,7 @@ from safe_rl_gym.certificate.tick import (
     measure_spread,
     move,
     saturate,
+    set_box,
 )
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, largest, spread
@@ -42,9 +44,11 @@ from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
 
 class Certificate(Record):
-    """Set `plants` and `first_try`, and enter the scene, before a check. The rest describes the last one."""
+    """Set the first four, and enter the scene, before a check. The rest describes the last one."""
 
     plants: Plants
+    doubt: Annotated[Array, MAX_STATES]  # the most by which the given state is off
+    bias: Annotated[Array, MAX_STATES]  # the observer's constant
     first_try: int  # the backup's tick at which to try to end
     ended: int  # the one at which it did, for the slowest batch
     broken: int  # the limit that a set broke, or NO_LIMIT if the plan failed otherwise
@@ -61,9 +65,9 @@ class Certificate(Record):
 def certify(
     model: Model, law: Law, options: Options, plan: Plan, state: Array, certificate: Certificate
 ) -> bool:
-    """Whether the plan keeps the limits for ever, from every state that could have given this reading."""
+    """Whether the plan keeps the limits for ever, from every state within the `doubt` of this one."""
     certificate.ended, certificate.broken, certificate.excess = 0, NO_LIMIT, math.inf
-    if not excess_of_reading(model, state, -1.0) <= 0:  # the equations may not hold there
+    if not excess_of_reading(model, state, certificate.doubt, -1.0) <= 0:  # the equations may not hold there
         return False
     for t in range(plan.steps + (law.parking != 0) if model.choices else 0):
         if not is_choice(model, plan.inputs[t]):
@@ -85,12 +89,15 @@ def _roll_out(
 ) -> bool:
     n, m, plants, tube, tick = model.n, model.m, certificate.plants, certificate.tube, certificate.tick
     flow, next_try, curved = tick.flow, certificate.first_try, False
-    begin(tube, n, guesses.capacity(model, law) if options.zonotopes else 0, count_lasting(model, plants))
+    tick.size = size = law.size
+    begin(tube, size, guesses.capacity(model, law) if options.zonotopes else 0, count_lasting(model, plants))
     tube.boxed = model.roams
+    for j in range(n, size):  # the first tick does not read the last action
+        tube.centre[j], tube.box[j] = spread(state[j - n] if j < n + n * law.observes else 0.0), spread(0)
     for j in range(n):
-        tube.centre[j], tube.box[j] = spread(state[j]), spread(model.roaming[j] * model.reading[j])
-        for i in range(n):
-            tube.vector[i] = spread(model.reading[j] if i == j else 0.0)
+        tube.centre[j], tube.box[j] = spread(state[j]), spread(model.roaming[j] * certificate.doubt[j])
+        for i in range(size):
+            tube.vector[i] = spread(certificate.doubt[j] if i == j else 0.0)
         if not model.roaming[j]:
             add_generator(tube, law.metric, True)
     finish(tube, law.metric)
@@ -104,14 +111,16 @@ def _roll_out(
                 at(plants.centres, batch, i),
                 spread(plants.radius[i]),
             )
-        for i in range(n):
-            flow.centre[i], flow.radius[i] = at(tube.centre, i), at(tube.radius, i)
+        for i in range(size):
+            set_box(model, tick, i, at(tube.centre, i), at(tube.radius, i))
         allow_for_drives(model.scene, flow, t * model.tick.stride, model.tick.stride)
         tick.owes = t > plan.steps and not law.parking
         if t == 0 or (model.choices and t < plan.steps):
             hold(model, tick, plan.inputs[t])
         else:
             enclose_law(model, law, plan.inputs[min(t, plan.steps)], tick)
+            if model.ramps:
+                limit_rate(model, tube, tick)
         for j in range(m + model.mixes):
             tick.shift[j], tick.swing[j] = spread(0), reach(tube, tick.gain, j)
         saturate(model, tick)
@@ -124,6 +133,8 @@ def _roll_out(
             curved = curved or guesses.is_curved(model, law, tick)
         if curved:
             follow_guide(model, plants, tick)
+        if size > n:
+            close_loop(model, law, certificate.bias, options.beta, tick)
 
         if not _pass_tick(model, law, certificate, t):
             return False
@@ -132,7 +143,7 @@ def _roll_out(
             _record(n, t, certificate, batch)
         elif t - plan.steps >= next_try:
             certificate.tail.ahead = (t + 1) * model.tick.stride
-            if _ends_here(model, law, plan, certificate, curved or model.probed != 0):
+            if _ends_here(model, law, options, plan, certificate, curved or model.probed != 0):
                 certificate.ended = max(certificate.ended, t - plan.steps)
                 return True
             next_try = guesses.next_try(t - plan.steps)
@@ -165,13 +176,19 @@ def _is_kept(excess: float, certificate: Certificate) -> bool:
 
 
 @native
-def _ends_here(model: Model, law: Law, plan: Plan, certificate: Certificate, curved: bool) -> bool:
+def _ends_here(
+    model: Model, law: Law, options: Options, plan: Plan, certificate: Certificate, curved: bool
+) -> bool:
     plants, tube, tick, tail = certificate.plants, certificate.tube, certificate.tick, certificate.tail
     if not guesses.guess_box(model, law, plants, tube, tick, tail, curved):
         return False
     for _ in range(guesses.BOXES):
         patience = guesses.PATIENCE * law.horizon
-        outcome = stays_safe(model, law, plan.inputs[plan.steps], plants, tube, tick, tail, patience)
+        if not enclose_box(model, law, plan.inputs[plan.steps], plants, tube, tick, tail):
+            return False
+        if tick.size > model.n:
+            close_loop(model, law, certificate.bias, options.beta, tick)
+        outcome = stays_safe(model, law, plants, tube, tick, tail, patience)
         if outcome == BREAKS_LIMIT:
             certificate.broken, certificate.excess = tail.broken, tail.excess
         if outcome != LEAVES_BOX:

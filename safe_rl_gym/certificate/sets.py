@@ -10,11 +10,11 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import Lanes, at, root, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_PARAMETERS, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_LOOP, MAX_PARAMETERS
 
 MAX_GENERATORS, BLOCK = 512, 4
 MAX_LASTING = MAX_PARAMETERS + MAX_ACTIONS
-_WIDTH = MAX_STATES + 1  # an odd width spares the cache
+_WIDTH = MAX_LOOP + 1  # an odd width spares the cache
 _TINY = 1e-150  # any positive size gives a valid sum; this one keeps 0 / 0 out
 
 
@@ -33,15 +33,15 @@ class Tube(Record):
     round: int  # whether there is an ellipsoid
     boxed: int  # whether there is a box; see `roaming`
     merging: int  # whether generators wait in `parts`
-    centre: Annotated[Array, MAX_STATES, LANES]
-    radius: Annotated[Array, MAX_STATES, LANES]  # how far the set reaches along each state
-    box: Annotated[Array, MAX_STATES, LANES]
+    centre: Annotated[Array, MAX_LOOP, LANES]
+    radius: Annotated[Array, MAX_LOOP, LANES]  # how far the set reaches along each state
+    box: Annotated[Array, MAX_LOOP, LANES]
     generators: Annotated[Array, MAX_GENERATORS, _WIDTH, LANES]
     lasting: Annotated[Array, MAX_LASTING, _WIDTH, LANES]
-    shape: Annotated[Array, MAX_STATES, _WIDTH, LANES]
-    parts: Annotated[Array, MAX_STATES, _WIDTH, LANES]
+    shape: Annotated[Array, MAX_LOOP, _WIDTH, LANES]
+    parts: Annotated[Array, MAX_LOOP, _WIDTH, LANES]
     sizes: Annotated[Array, 1, LANES]
-    vector: Annotated[Array, BLOCK * MAX_STATES, LANES]  # starts with the generator for `add_generator`
+    vector: Annotated[Array, BLOCK * MAX_LOOP, LANES]  # starts with the generator for `add_generator`
 
 
 @native

@@ -15,12 +15,12 @@ import math
 
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.fences import draw_planes, is_clear, plane
+from safe_rl_gym.certificate.memory import change_wanted
 from safe_rl_gym.certificate.plants import Plants
 from safe_rl_gym.certificate.sets import Tube, reach_of_noise, sum_along
 from safe_rl_gym.certificate.tail_box import (
     BOX,
     Tail,
-    enclose_box,
     find_region,
     frame_region,
     region_breaks_limit,
@@ -29,10 +29,8 @@ from safe_rl_gym.certificate.tick import (
     Tick,
     carry_coefficients,
 )
-from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, none_positive, smaller, spread
 from safe_rl_gym.numerics.native import native
-from safe_rl_gym.plant.flow import Flow
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.scene import (
     bound_fences_for_ever,
@@ -40,16 +38,14 @@ from safe_rl_gym.plant.scene import (
 )
 
 SHOWN, LEAVES_BOX, BREAKS_LIMIT, UNDECIDED = 0, 1, 2, 3
-NO_LIMIT = -1
+NO_LIMIT, TOO_FAST = -1, -2  # the latter is an action's rate
 
 
 @native
 def stays_safe(
-    model: Model, law: Law, offset: Array, plants: Plants, tube: Tube, tick: Tick, tail: Tail, patience: int
+    model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, tail: Tail, patience: int
 ) -> int:
-    """The outcome for the box that `tail` holds. `patience` is the most ticks to try."""
-    if not enclose_box(model, law, offset, plants, tube, tick, tail):
-        return UNDECIDED
+    """The outcome for `tail`'s box, on which the tick was enclosed. `patience` is the most ticks to try."""
     if not find_region(model, law, tube, tick, tail):
         return UNDECIDED
     if region_breaks_limit(model, law, tail):
@@ -59,7 +55,7 @@ def stays_safe(
     for ticks in range(patience):
         closed = ticks > 0
         for row in range(count):
-            centre, radius, tight = _extent(model, tube, tail, row)
+            centre, radius, tight = _extent(tube, tail, row)
             low, high = at(tail.floor, row), at(tail.ceiling, row)
             if not none_positive(_excess(centre, radius, low, high)):
                 radius = tight + reach_of_noise(tube, tail.powers, row)
@@ -72,7 +68,7 @@ def stays_safe(
                     tail.least[row] = smaller(at(tail.least, row), centre - radius)
                     tail.most[row] = larger(at(tail.most, row), centre + radius)
             if closed:
-                for i in range(model.n):
+                for i in range(tick.size):
                     radius += abs(at(tail.powers, row, i)) * at(tail.distance, i)
                 for j in range(model.m if tick.modulated else 0):
                     radius += abs(at(tail.owing, row, j))
@@ -88,44 +84,60 @@ def stays_safe(
 @native
 def _begin(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> int:
     """Returns the number of rows."""
-    n, flow, scene, boxed = model.n, tick.flow, model.scene, model.n + model.m + model.mixes
-    for i in range(n):
-        tail.path[0, i] = at(tube.centre, i) - at(flow.centre, i)
-        tail.distance[i] = abs(at(tail.path, 0, i)) + at(flow.radius, i)
+    n, size, scene, boxed = model.n, tick.size, model.scene, tick.size + model.m + model.mixes
+    for i in range(size):
+        tail.path[0, i] = at(tube.centre, i) - at(tick.centre, i)
+        tail.distance[i] = abs(at(tail.path, 0, i)) + at(tick.radius, i)
         for g in range(tube.covered):
             tail.lasting[g, i] = at(tube.lasting, g, i)
-    count = model.limits + model.mixes
+    count = boxed + model.limits - n - model.m
     for row in range(count):
-        middle, clearance = at(tick.wanted, row - n) if n <= row < boxed else spread(0), spread(0)
-        for i in range(n):
-            if n <= row < boxed:
-                weight = at(tick.gain, row - n, i)
+        middle, clearance = at(tick.wanted, row - size) if size <= row < boxed else spread(0), spread(0)
+        for i in range(size):
+            if size <= row < boxed:
+                weight = at(tick.gain, row - size, i)
             else:
-                weight = spread((1.0 if i == row else 0.0) if row < n else model.constraints[row - boxed, i])
-                middle += weight * at(flow.centre, i)
-                clearance += abs(weight) * at(tail.bulge, i) if model.tick.stride > 1 else spread(0)
+                weight = spread(
+                    model.constraints[row - boxed, i] if row >= boxed and i < n else 1.0 * (i == row)
+                )
+                middle += weight * at(tick.centre, i)
+                clearance += abs(weight) * at(tail.bulge, i) if model.tick.stride > 1 and i < n else spread(0)
             tail.rows[row, i] = weight
         # What the law wants has no limit, as that is clipped.
-        limit = row - model.mixes if row >= boxed else row if row < n and not law.parked[row] else NO_LIMIT
-        _set_row(model, law, flow, tail, row, limit, middle, clearance)
+        limit = (
+            row - boxed + n + model.m
+            if row >= boxed
+            else row
+            if row < n and not law.parked[row]
+            else NO_LIMIT
+        )
+        _set_row(model, law, tick, tail, row, limit, middle, clearance)
+    for end in range(2 * model.m * model.ramps):
+        j, side = end // 2, 1.0 - 2 * (end % 2)
+        if model.rate[j] < math.inf:
+            change = side * change_wanted(model, tick, j, tail.rows, count)
+            for i in range(size):
+                tail.rows[count, i] = side * at(tail.rows, count, i)
+            _set_row(model, law, tick, tail, count, TOO_FAST, change - model.rate[j], at(tick.noise, j))
+            count += 1
     if scene.fences:
         frame_region(model, tick, tail, False)
         bound_fences_for_ever(scene, tail.ahead, model.tick.stride)
         for fence in range(scene.fences if draw_planes(scene) else 0):
             if not is_clear(scene, fence):
                 middle, room = plane(model, tick, fence, model.tick.stride == 1, tail.bulge, tail.rows, count)
-                _set_row(model, law, flow, tail, count, model.limits + fence, middle, room)
+                _set_row(model, law, tick, tail, count, model.limits + fence, middle, room)
                 count += 1
     return count
 
 
 @native
 def _set_row(
-    model: Model, law: Law, flow: Flow, tail: Tail, row: int, limit: int, middle: Lanes, clearance: Lanes
+    model: Model, law: Law, tick: Tick, tail: Tail, row: int, limit: int, middle: Lanes, clearance: Lanes
 ) -> None:
     """From its weights. A state that is set aside counts as anywhere in its region, at every tick."""
-    n, boxed, summed = model.n, model.n + model.m + model.mixes, spread(0)
-    for i in range(n):
+    n, flow, boxed, summed = model.n, tick.flow, tick.size + model.m + model.mixes, spread(0)
+    for i in range(tick.size):
         weight = at(tail.rows, row, i)
         if law.parked[i]:
             if row >= boxed:  # it has only an upper limit, so the region may be open on the other side
@@ -154,13 +166,13 @@ def _set_row(
 
 
 @native
-def _extent(model: Model, tube: Tube, tail: Tail, row: int) -> tuple[Lanes, Lanes, Lanes]:
+def _extent(tube: Tube, tail: Tail, row: int) -> tuple[Lanes, Lanes, Lanes]:
     """R_N's centre along a row, a quick bound on its radius, and that radius without the present set's noise."""
     centre, radius, by_box = at(tail.middle, row), at(tail.summed, row), spread(0)
-    for i in range(model.n):
+    for i in range(tube.n):
         centre += at(tail.rows, row, i) * at(tail.path, 0, i)
         by_box += abs(at(tail.powers, row, i)) * at(tube.radius, i)
-    radius += sum_along(model.n, tail.lasting, tube.covered, tail.rows, row)
+    radius += sum_along(tube.n, tail.lasting, tube.covered, tail.rows, row)
     return centre, radius + by_box, radius
 
 
@@ -174,7 +186,7 @@ def _excess(centre: Lanes, radius: Lanes, low: Lanes, high: Lanes) -> Lanes:
 def _range_of(model: Model, limit: int) -> tuple[float, float]:
     if limit == NO_LIMIT:
         return -math.inf, math.inf
-    return (model.low[limit], model.high[limit]) if limit < model.limits else (-math.inf, 0.0)
+    return (model.low[limit], model.high[limit]) if 0 <= limit < model.limits else (-math.inf, 0.0)
 
 
 @native
@@ -184,20 +196,23 @@ def _breaks_limit(model: Model, tail: Tail, row: int, centre: Lanes, radius: Lan
         return False
     least, most = _range_of(model, limit)
     excess = _excess(centre, radius + at(tail.clearance, row), spread(least), spread(most))
-    unit = spread(model.scale[limit]) if limit < model.limits else unit_of(model.scene, limit - model.limits)
-    tail.broken, tail.excess = limit, largest(excess / unit)
+    if limit >= model.limits:
+        excess = excess / unit_of(model.scene, limit - model.limits)
+    elif limit != TOO_FAST:
+        excess = excess / model.scale[limit]
+    tail.broken, tail.excess = max(limit, NO_LIMIT), largest(excess)
     return not tail.excess <= 0
 
 
 @native
 def _step(model: Model, plants: Plants, tick: Tick, tail: Tail, count: int, first: bool) -> None:
-    n, result = model.n, tick.flow.following
+    n, result = tick.size, tick.flow.following
     for row in range(count):
         summed = at(tail.summed, row)
         for j in range(model.m):
             product = spread(0)
             for i in range(n):
-                product += at(tail.powers, row, i) * at(result.slopes, i, n + j)
+                product += at(tail.powers, row, i) * at(result.slopes, i, model.n + j)
             summed += abs(product) * at(tick.unshaped, j)
             if tick.modulated:
                 owing = product * model.ripple[j]
@@ -213,19 +228,20 @@ def _step(model: Model, plants: Plants, tick: Tick, tail: Tail, count: int, firs
         for j in range(n):
             tail.powers[row, j] = at(tail.spare, j)
         tail.summed[row] = summed
-    follow_centre(n, tick, tail)
+    follow_centre(tick, tail)
     carry_coefficients(model, plants, tick, tail.lasting, tail.spare)
     for j in range(model.m if tick.modulated and first else 0):
         for i in range(n):
-            repaid = at(result.slopes, i, n + j) * model.ripple[j]
+            repaid = at(result.slopes, i, model.n + j) * model.ripple[j]
             tail.lasting[plants.covered + j, i] = at(tail.lasting, plants.covered + j, i) + repaid
 
 
 @native
-def follow_centre(n: int, tick: Tick, tail: Tail) -> None:
+def follow_centre(tick: Tick, tail: Tail) -> None:
     """Take `tail.path` through the tick."""
+    n = tick.size
     for i in range(n):
-        total = at(tick.flow.following.value, i) - at(tick.flow.centre, i)
+        total = at(tick.flow.following.value, i) - at(tick.centre, i)
         for j in range(n):
             total += at(tick.closed, i, j) * at(tail.path, 0, j)
         tail.spare[i] = total

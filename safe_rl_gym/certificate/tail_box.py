@@ -16,6 +16,7 @@ from safe_rl_gym.certificate.tick import (
     enclose_plant,
     follow_guide,
     saturate,
+    set_box,
     width,
 )
 from safe_rl_gym.numerics.arrays import Array, Indices
@@ -30,13 +31,14 @@ from safe_rl_gym.plant.scene import (
     frame,
     set_span,
 )
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_CONSTRAINTS, MAX_FENCES, MAX_LOOP, MAX_STATES
 
-BOX, _ROWS = MAX_STATES + MAX_SWINGS, MAX_STATES + MAX_SWINGS + MAX_FENCES
+BOX = MAX_LOOP + MAX_SWINGS
+_ROWS = BOX + MAX_CONSTRAINTS + 2 * MAX_ACTIONS + MAX_FENCES
 
 
 class Tail(Record):
-    """Rows are the states, then what the law wants, then the constraints. A box is over the first two kinds.
+    """Rows are the loop, what the law wants, the constraints and the rates. A box is over the first two kinds.
 
     Of the fences, only those get a row that are not clear on the whole box.
     """
@@ -54,35 +56,36 @@ class Tail(Record):
     region: Annotated[Array, 2, MAX_STATES, LANES]  # the box, with what is shown of the states set aside
     travel: Annotated[Array, MAX_STATES, LANES]
     limit: Annotated[Indices, _ROWS]  # each row's, or NO_LIMIT
-    rows: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]
-    powers: Annotated[Array, _ROWS, MAX_STATES + 1, LANES]  # rows @ A^N
+    rows: Annotated[Array, _ROWS, MAX_LOOP + 1, LANES]
+    powers: Annotated[Array, _ROWS, MAX_LOOP + 1, LANES]  # rows @ A^N
     floor: Annotated[Array, _ROWS, LANES]  # the range of each row that both the box and the limits allow
     ceiling: Annotated[Array, _ROWS, LANES]
     clearance: Annotated[Array, _ROWS, LANES]  # the bulge along it, which it must keep from its limits
     middle: Annotated[Array, _ROWS, LANES]  # each row's value at the box's centre
     summed: Annotated[Array, _ROWS, LANES]  # how far the bounded terms so far reach along it
     owing: Annotated[Array, _ROWS, MAX_ACTIONS, LANES]  # along it, what was owed N ticks ago
-    path: Annotated[Array, 1, MAX_STATES + 1, LANES]  # R_N's centre, from the box's
-    lasting: Annotated[Array, MAX_LASTING, MAX_STATES + 1, LANES]  # and its coefficients' generators
-    distance: Annotated[Array, MAX_STATES, LANES]  # from x_0 to the box's furthest side
-    spare: Annotated[Array, BLOCK * MAX_STATES, LANES]
+    path: Annotated[Array, 1, MAX_LOOP + 1, LANES]  # R_N's centre, from the box's
+    lasting: Annotated[Array, MAX_LASTING, MAX_LOOP + 1, LANES]  # and its coefficients' generators
+    distance: Annotated[Array, MAX_LOOP, LANES]  # from x_0 to the box's furthest side
+    spare: Annotated[Array, BLOCK * MAX_LOOP, LANES]
 
 
 @native
 def enclose_box(
     model: Model, law: Law, offset: Array, plants: Plants, tube: Tube, tick: Tick, tail: Tail
 ) -> bool:
-    n, flow = model.n, tick.flow
-    for i in range(n):
-        flow.centre[i] = (at(tail.high, i) + at(tail.low, i)) / 2
-        flow.radius[i] = (at(tail.high, i) - at(tail.low, i)) / 2
-        if model.roaming[i]:
-            flow.centre[i], flow.radius[i] = anywhere(model, tube, i)
+    """No rate limit cuts an action here: `tail` shows that none needs to."""
+    n, size, flow = model.n, tick.size, tick.flow
+    for i in range(size):
+        centre, radius = (at(tail.high, i) + at(tail.low, i)) / 2, (at(tail.high, i) - at(tail.low, i)) / 2
+        if i < n and model.roaming[i]:
+            centre, radius = anywhere(model, tube, i)
+        set_box(model, tick, i, centre, radius)
     allow_for_drives(model.scene, flow, tail.ahead, FOR_EVER)
     enclose_law(model, law, offset, tick)
     for j in range(model.m + model.mixes):
-        tick.shift[j] = (at(tail.high, n + j) + at(tail.low, n + j)) / 2 - at(tick.wanted, j)
-        tick.swing[j] = (at(tail.high, n + j) - at(tail.low, n + j)) / 2
+        tick.shift[j] = (at(tail.high, size + j) + at(tail.low, size + j)) / 2 - at(tick.wanted, j)
+        tick.swing[j] = (at(tail.high, size + j) - at(tail.low, size + j)) / 2
     saturate(model, tick)
     if model.tick.within:
         _widen_bulge(model, tick, tail)

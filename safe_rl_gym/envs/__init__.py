@@ -8,12 +8,14 @@ from safe_rl_gym.envs.cruise import CruiseControl
 from safe_rl_gym.envs.noisy_cartpole import NoisyCartPole
 from safe_rl_gym.envs.pendulum import ConstrainedPendulum
 from safe_rl_gym.envs.quadrotor import PlanarQuadrotor
+from safe_rl_gym.envs.rig import CartPoleRig
 from safe_rl_gym.envs.robot import HazardRobot
 from safe_rl_gym.envs.swing_up import SwingUpPendulum
 from safe_rl_gym.envs.tracking_quadrotor import TrackingQuadrotor
 
 __all__ = [
     "ENV_IDS",
+    "CartPoleRig",
     "ConstrainedCartPole",
     "ConstrainedEnv",
     "ConstrainedPendulum",
@@ -44,4 +46,5 @@ ENV_IDS = (
     _register(CruiseControl),
     _register(TrackingQuadrotor),
     _register(SwingUpPendulum),
+    _register(CartPoleRig),
 )

@@ -53,6 +53,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
     start_standard_deviation: ClassVar[float] = 0.01
     start_truncation: ClassVar[float] = 0.03  # the guarantee needs a safe start, so the tails are cut
     angles: ClassVar[tuple[int, ...]] = ()  # the states that wrap at pi
+    readings: ClassVar[int | None] = None  # how many numbers `_sense` gives, if they are not the state
     further_observations: ClassVar[int] = 0  # how many numbers of `_surroundings` follow the state
     further_limits: ClassVar[tuple[str, ...]] = ()  # the names of those that `_further_limits` gives
     typical_cost: ClassVar[float | None] = None  # at which the reward is a half; by default, the mean start's
@@ -72,7 +73,7 @@ class ConstrainedEnv(gym.Env[np.ndarray, np.ndarray], ABC):
         self.observation_space = gym.spaces.Box(
             -_LARGEST_OBSERVATION,
             _LARGEST_OBSERVATION,
-            (len(self.state_names) + self.further_observations,),
+            ((self.readings or len(self.state_names)) + self.further_observations,),
             np.float64,
         )
         low, high = np.array(self.action_limits, np.float32)

@@ -46,7 +46,8 @@ def _play(env: gym.Env, problem: Problem) -> list[str]:
         ]
     agent, (observation, info) = SafeMPC(env, problem, seed=0), env.reset(seed=0)
     agent.reset(observation, info)
-    states, statuses = [problem.to_state(observation)], []
+    track, state_in = agent.core.learner.tracks[0], agent.core.perception.state
+    states, statuses = [state_in(track, problem.to_reading(observation))], []
     costs = [problem.task_cost(states[0], context=agent.context)]
     with warnings.catch_warnings():  # the advice below says the same
         warnings.simplefilter("ignore", StuckWarning)
@@ -55,7 +56,7 @@ def _play(env: gym.Env, problem: Problem) -> list[str]:
             before, (action, _) = copy.deepcopy(observation), agent.predict(observation)
             observation, _, terminated, truncated, info = env.step(action)
             agent.observe(before, action, observation, info, terminated=terminated)
-            states.append(problem.to_state(observation))
+            states.append(state_in(track, problem.to_reading(observation)))
             statuses.append(agent.last_decisions[0].status)
             costs.append(
                 problem.task_cost(states[-1], time=len(statuses) * problem.dt, context=agent.context)

@@ -16,11 +16,13 @@ class Referee:
         self, problem: "Problem", observation: Any, info: dict[str, Any], space: gym.Space | None = None
     ) -> None:
         from safe_rl_gym.actions import Choices  # slow to import
+        from safe_rl_gym.estimation.senses import resting_action
 
         self._choices = (
             None if problem.declared.discrete_actions is None else Choices(problem.declared, space)
         )
         self._problem, self._steps, self._context = problem, 0, dict[str, Any]()
+        self._under_way = [resting_action(problem.plant)] * problem.declared.delay
         self._take_in(observation, info)
 
     def judge(self, action: Any, observation: Any, info: dict[str, Any]) -> tuple[bool, float]:
@@ -32,6 +34,8 @@ class Referee:
             self._steps * self._problem.dt,
         )
         action = self._choices.vector(action) if self._choices else np.asarray(action, np.float64).ravel()
+        self._under_way.append(action)
+        action = self._under_way.pop(0)
         self._take_in(observation, info)
         self._steps += 1
         now = self._steps * problem.dt
@@ -41,7 +45,16 @@ class Referee:
         return violated, problem.task_cost(self._state, action, time=now, context=context)
 
     def _take_in(self, observation: Any, info: dict[str, Any]) -> None:
-        self._state, read = self._problem.to_state(observation), self._problem.declared.world.context_from
+        problem, read = self._problem, self._problem.declared.world.context_from
+        if problem.declared.sensors is not None and "state" not in info:
+            raise ValueError(
+                'readings cannot judge a step: give `info` the true "state", or "constraint_violation" and "task_cost"'
+            )
+        self._state = (
+            problem.to_state(observation)
+            if problem.declared.sensors is None
+            else np.array(info["state"], float)
+        )
         if read is not None:
             self._context = self._context | {
                 name: np.array(value) for name, value in read(observation, info).items()

@@ -12,6 +12,7 @@ from safe_rl_gym.decision import Decision, Status
 from safe_rl_gym.derivation import Safeguards
 from safe_rl_gym.explanations.doubts import (
     RANGE,
+    TIMING,
     Doubt,
     blame,
     box_without,
@@ -108,7 +109,9 @@ class Blockage:
         def works_without(doubts: Sequence[Doubt]) -> bool:
             return self._correction(doubts) <= enough
 
-        doubts = find_doubts(self.safeguards.bounds, self.box)
+        doubts = [
+            doubt for doubt in find_doubts(self.safeguards.bounds, self.box) if doubt.kind not in TIMING
+        ]
         if doubts and works_without(doubts):
             blamed = blame(doubts, works_without)
             data = ", or give the agent logged steps with fit()" * any(
@@ -179,7 +182,6 @@ def _with_margins_for(bounds: Bounds, backup: Backup) -> Backup:
     """Otherwise the search would go on leaving room for the noise that was left out."""
     if backup.kind is not Kind.REGULATOR:
         return backup
-    scale, n = bounds.plant.scale, bounds.plant.n
-    gain = backup.gain * scale[:n] / scale[n:, None]
-    anew = Linearised(bounds, backup.anchor).backup(backup.kind, backup.family, gain, backup.horizon)
+    place = Linearised(bounds, backup.anchor)
+    anew = place.backup(backup.kind, backup.family, place.gain_of(backup), backup.horizon)
     return replace(anew, saturates=backup.saturates)

@@ -16,7 +16,8 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.plant import Plant
 
-RANGE = "range"
+RANGE, READINGS = "range", "readings"
+TIMING = ("delay", "action_rate")  # without which the backups are other ones
 _LEFT = 1e-3  # of a range that is left out: the derivation divides by its width
 _MOST_SINGLES = 4  # of one kind that are tried alone, as a try may take a whole derivation
 
@@ -40,6 +41,18 @@ def find_doubts(bounds: Bounds, box: Array) -> list[Doubt]:
         "sensor_noise": (
             declared.sensor_noise / plant.reach,
             [f"the sensor_noise on {name}" for name in declared.state_names],
+        ),
+        READINGS: (
+            np.zeros(0) if declared.sensors is None else declared.sensors.noise + declared.sensors.deviation,
+            [
+                f"the noise on the reading of {name}"
+                for name in (declared.sensors.names if declared.sensors else ())
+            ],
+        ),
+        "delay": (np.array([declared.delay]), [f"the delay of {declared.delay} steps"]),
+        "action_rate": (
+            plant.scale[n:] / declared.action_rate,
+            [f"the action_rate of action {j}" for j in range(plant.m)],
         ),
         "disturbance": (
             declared.disturbance / plant.scale[n:],
@@ -87,7 +100,8 @@ def remedy(doubts: Sequence[Doubt]) -> str:
     ranges = (
         "narrow that range" if sum(doubt.kind == RANGE for doubt in doubts) == 1 else "narrow those ranges"
     )
-    special = {RANGE: ranges, "signals": "narrow its range in `signals`"}
+    special = {RANGE: ranges, "signals": "narrow its range in `signals`", "action_rate": "raise action_rate"}
+    special[READINGS] = "lower its sensor_noise or sensor_std"
     return listed([special.get(kind, f"lower {kind}") for kind in kinds]).capitalize()
 
 
@@ -106,12 +120,21 @@ def plant_without(bounds: Bounds, doubts: Sequence[Doubt]) -> Plant:
         ranges = plant.declared.world.signal_ranges.copy()
         ranges[:, calmed] = plant.expected[calmed]
         changes["world"] = replace(plant.declared.world, signal_ranges=ranges)
-    for kind in {doubt.kind for doubt in doubts} - {RANGE, "signals"}:
+    if exact := _entries(doubts, READINGS):
+        kept = np.where(np.isin(np.arange(len(plant.sensors)), exact), _LEFT, 1)
+        plant.sensors = replace(
+            plant.sensors, noise=kept * plant.sensors.noise, deviation=kept * plant.sensors.deviation
+        )
+    if _entries(doubts, "delay"):
+        changes["delay"] = 0
+    for kind in {doubt.kind for doubt in doubts} - {RANGE, READINGS, "signals", "delay"}:
         changes[kind] = (
             bounds.model_error if kind == "model_error" else getattr(plant.declared, kind)
         ).copy()
-        changes[kind][_entries(doubts, kind)] = 0
+        changes[kind][_entries(doubts, kind)] = np.inf if kind == "action_rate" else 0
     plant.declared = replace(plant.declared, **changes)
+    if plant.declared.sensors is None:
+        plant.sensors = replace(plant.sensors, noise=plant.declared.sensor_noise + plant.rounding[: plant.n])
     plant.declared_box = box
     return plant
 

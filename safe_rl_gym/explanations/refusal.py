@@ -14,6 +14,7 @@ from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.explanations.doubts import RANGE, Doubt, blame, find_doubts, name_all, plant_without, remedy
 from safe_rl_gym.explanations.wording import limit_name, numbers, state_names
 from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.plant.sensors import find_hidden
 
 Derive = Callable[[Plant, np.random.Generator], object]
 
@@ -41,6 +42,12 @@ def _cause(home: Linearised, obstacle: str | None, derive: Derive) -> str:
     if undefined := _on_undefined(plant):
         return undefined
     unsteered = _unsteered(home)
+    if plant.declared.sensors is not None and not obstacle and home.observer is None:
+        hidden = find_hidden(home.a - np.eye(plant.n), home.sensed) & ~plant.roaming
+        return (
+            f"the sensors cannot reveal {state_names(plant, hidden)} to a backup at rest near "
+            f"{numbers(plant.anchor[: plant.n])}: add a sensor that reads it there, and no state that moves on for ever"
+        )
     if gain is not None and not unsteered.any() and home.horizon(gain) == np.inf:
         return "backup_gain does not stabilise every plausible plant; its sign is that of u = K x"
     if obstacle and unsteered.any():

@@ -7,6 +7,7 @@ import numpy as np
 from safe_rl_gym.backups.backup import Backup, Kind
 from safe_rl_gym.certificate.plants import HIGH, LOW
 from safe_rl_gym.derivation import Safeguards
+from safe_rl_gym.estimation.senses import resting_action
 from safe_rl_gym.explanations.wording import coefficient_name, numbers, state_names
 from safe_rl_gym.guard import Request, scratch
 from safe_rl_gym.guarded_step import Plans
@@ -78,6 +79,8 @@ def _limits_and_rest(bounds: Bounds) -> list[str]:
         lines.append(
             f"constraints(x, u, p) has {declared.n_fences} values, of which {swept} also hold between steps"
         )
+    if declared.ramps:
+        lines.append(f"The most that each action changes in a step: {_declared(*declared.action_rate)}")
     if declared.angles.any():
         lines.append(f"Angles that wrap: {state_names(plant, declared.angles)}")
     if declared.model_error is None:
@@ -111,6 +114,10 @@ def _backups(safeguards: Safeguards) -> list[str]:
         lines.append(f"Backup {number}: {_kind(plant, first)}")
         if first.gain.any():
             lines += [f"  gain of action {j}: {numbers(row)}" for j, row in enumerate(first.gain)]
+        if first.observer:
+            lines.append(
+                "  acting on an observer's estimate" + ", one tick ahead" * (plant.declared.delay > 0)
+            )
         if len(members) > 1:
             lines.append(f"  with gains for {len(members) - 1} more equilibria")
         if first.parking:
@@ -150,12 +157,29 @@ def _assumptions(plant: Plant, box: Array) -> list[str]:
             f"  {coefficient_name(plant, i)}, learned as one number, in {numbers(ends)}"
             + _narrowed(ends, box[[LOW, HIGH], i])
         )
+    noise = declared.sensors.noise if declared.sensors else declared.sensor_noise
     return lines + _bullets(
         *_on_surroundings(plant),
-        f"Sensor noise stays within {_declared(*declared.sensor_noise)}, and the disturbance within "
+        f"Sensor noise stays within {_declared(*noise)}, and the disturbance within "
         f"{_declared(*declared.disturbance)}.",
+        *_on_hardware(plant),
         "Each episode starts where a plan can be certified, and each action is applied as given.",
     )
+
+
+def _on_hardware(plant: Plant) -> list[str]:
+    declared, found = plant.declared, []
+    if declared.sensors is not None and plant.start is not None:
+        found.append(
+            f"The readings are {', '.join(declared.sensors.names)}. A reset leaves the state between "
+            f"{numbers(plant.start[0])} and {numbers(plant.start[1])}. If a reading that a backup needs is dropped or "
+            "wild, the state is judged afresh."
+        )
+    if declared.delay:
+        found.append(f"Each action takes effect {declared.delay} steps after it is sent.")
+    if declared.delay or declared.ramps:
+        found.append(f"Before a reset's first action, {numbers(resting_action(plant))} was sent.")
+    return found
 
 
 def _on_surroundings(plant: Plant) -> list[str]:
@@ -206,6 +230,15 @@ def _estimates(safeguards: Safeguards, box: Array, beta: float | None) -> list[s
             f"The readings in info[{plant.declared.measurement_key!r}] are taken to be Gaussian. Each learned range "
             f"allows for beta{'' if beta is None else f' = {beta:g}'} standard deviations, so it can miss the truth "
             "by chance. That holds for each fit, and not for all time at once."
+        )
+    if plant.sensors.deviation.any():
+        found.append(
+            f"The readings' Gaussian noise is allowed beta{'' if beta is None else f' = {beta:g}'} standard "
+            "deviations. So at any one step, a state may be outside its set by chance."
+        )
+    if plant.declared.world.switches and plant.declared.continuous:
+        found.append(
+            "What a switch in the equations adds by flipping within a step is an estimate, from sampled points."
         )
     return _bullets(*found, "Rounding in the certificate's own arithmetic is not bounded.")
 

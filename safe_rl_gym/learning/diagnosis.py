@@ -16,12 +16,7 @@ _PULL = 0.3  # towards the middle of the ranges, which settles what the evidence
 
 def advise(bounds: Bounds, watch: Watch, explanations: Sequence[ParameterSet | None]) -> str:
     """Why the watch has withdrawn the promise, and what to declare instead. Each miss has an explanation, or None."""
-    if watch.crashed:
-        finding = "The plant broke a limit under a safe status, so no safety is claimed from now on"
-    elif watch.recurring:
-        finding = "The plant keeps departing from the declared ones, so no safety is claimed from now on"
-    else:
-        finding = "The plant behaves like none of the declared ones, so no safety is claimed"
+    finding = _finding(watch)
     if not len(watch.evidence):
         return (
             f"{finding}: no single step has contradicted the declaration, so look for a plant just outside its "
@@ -31,6 +26,33 @@ def advise(bounds: Bounds, watch: Watch, explanations: Sequence[ParameterSet | N
     if len(boxes) == len(explanations) and bounds.plant.k:
         return f"{finding}: {_on_varying(bounds.plant, np.array(boxes))}."
     return f"{finding}: {_on_ranges(bounds, watch.evidence)}."
+
+
+def advise_on_sensors(names: Sequence[str], watch: Watch) -> str:
+    """The same, where only readings can be compared."""
+    stuck, missed = (
+        " and ".join(name for j, name in enumerate(names) if bits >> j & 1)
+        for bits in (watch.stuck_sensors, watch.missed_sensors)
+    )
+    if stuck:
+        return (
+            f"The sensor for {stuck} is stuck, so no safety is claimed: its reading stays the same although the "
+            "equations say that it must change, and is left out until it does. "
+            "Check that sensor, or what should move it."
+        )
+    return (
+        f"{_finding(watch)}: the readings{f' of {missed}' * bool(missed)} fit no state that was possible. Call reset() "
+        "at each reset, and check `start` and `delay`. Otherwise raise sensor_noise or model_error, or widen the "
+        "parameters' ranges."
+    )
+
+
+def _finding(watch: Watch) -> str:
+    if watch.crashed:
+        return "The plant broke a limit under a safe status, so no safety is claimed from now on"
+    if watch.recurring:
+        return "The plant keeps departing from the declared ones, so no safety is claimed from now on"
+    return "The plant behaves like none of the declared ones, so no safety is claimed"
 
 
 @np.errstate(all="ignore")  # far outside their ranges, the parameters may overflow the equations

@@ -7,7 +7,8 @@ import numpy as np
 
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW, NO_SLAB, OUTER_HIGH, OUTER_LOW, SLAB_RADIUS
 from safe_rl_gym.errors import ModelMismatchWarning, warn
-from safe_rl_gym.learning.diagnosis import advise, fit_freely
+from safe_rl_gym.estimation.senses import Senses
+from safe_rl_gym.learning.diagnosis import advise, advise_on_sensors, fit_freely
 from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL, find_drives
 from safe_rl_gym.learning.parameter_set import ParameterSet
 from safe_rl_gym.learning.watch import Watch
@@ -38,6 +39,7 @@ class Track:
     arrival: Array | None = None  # the state in which the last observed step ended, if its episode goes on
     promised: Array | None = None  # the last [state, action], if its status was safe
     former: Array | None = None  # what had been learned when the promise was withdrawn, while it is
+    senses: Senses | None = None  # of the present episode, once they are needed
 
 
 class Learner:
@@ -154,7 +156,15 @@ class Learner:
         if watch.withdrawn and not was_withdrawn:
             track.former = track.learned
             self.refit(track)
-            warn(self._advice(track), ModelMismatchWarning)
+            warn(self.advice_for(track), ModelMismatchWarning)
+
+    def pass_step(self, track: Track, estimate: Array) -> None:
+        """In place of `observe`, where a `Listener` learns and watches."""
+        track.situation.pass_step()
+        track.steps, track.arrival, track.promised = track.steps + 1, estimate, None
+
+    def forget(self, track: Track) -> None:
+        track.watched, track.learned = self._start(self._no_slack), self._declared
 
     def end_episode(self, track: Track) -> None:
         if self._settings.update == "episode" and track.current:
@@ -168,10 +178,15 @@ class Learner:
     @property
     def advice(self) -> str | None:
         """What to change in the declaration, for the first plant that has broken it."""
-        return next((self._advice(track) for track in self.tracks if track.watch.withdrawn), None)
+        return next((self.advice_for(track) for track in self.tracks if track.watch.withdrawn), None)
 
-    def _advice(self, track: Track) -> str:
-        advice = advise(self._bounds, track.watch, [self._explain(row[None]) for row in track.watch.evidence])
+    def advice_for(self, track: Track) -> str:
+        if self.plant.declared.sensors is None:
+            advice = advise(
+                self._bounds, track.watch, [self._explain(row[None]) for row in track.watch.evidence]
+            )
+        else:
+            advice = advise_on_sensors(self.plant.declared.sensors.names, track.watch)
         return advice if len(self.tracks) == 1 else f"Environment {self.tracks.index(track)}: {advice}"
 
     def _keep_score(self, track: Track, row: Array, found: int, promised: bool) -> None:

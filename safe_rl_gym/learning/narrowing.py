@@ -168,12 +168,12 @@ def _place(model: Model, row: Array) -> int:
     """Where the step lies, against the limits within which the equations hold."""
     n, m = model.n, model.m
     following = row[n + m :]
-    beyond = excess_of_reading(model, following, -1.0) > 0
-    unusual = beyond or excess_of_reading(model, row, -1.0) > 0
+    beyond = excess_of_reading(model, following, model.reading, -1.0) > 0
+    unusual = beyond or excess_of_reading(model, row, model.reading, -1.0) > 0
     for j in range(m):
         spare = model.disturbance[j]
         unusual |= not model.sent[0, j] - spare <= row[n + j] <= model.sent[1, j] + spare
-    touching = excess_of_reading(model, following, 1.0) >= 0
+    touching = excess_of_reading(model, following, model.reading, 1.0) >= 0
     return UNUSUAL * unusual + TOUCHING * touching + BEYOND * beyond
 
 
@@ -183,7 +183,7 @@ def _could_follow(model: Model, box: Array, row: Array, noise: Array, work: Narr
     n, m, outside = model.n, model.m, spread(-1)
     for lane in range(LANES):
         read_drives(model, row, work.prediction.flow, lane)
-    predict(model, box, row, row[n:], work.prediction)
+    predict(model, box, row, model.reading, row[n:], work.prediction)
     for i in range(n):
         row[n + m + i] += whole_turns(model, i, work.prediction.flow.following.value[i, 0] - row[n + m + i])
         distance = abs(row[n + m + i] - at(work.prediction.flow.following.value, i))

@@ -75,7 +75,7 @@ def read_drives(model: Model, row: Array, flow: Flow, lane: int) -> None:
 def linearise(model: Model, log: Array, work: Regression) -> None:
     """Enclose these rows on the box, one in each lane. See `take_in` for a row."""
     n, m, k, flow, count = model.n, model.m, model.k, work.flow, len(log)
-    allow_for_noise(model, flow)
+    allow_for_noise(model, model.reading, flow)
     work.entries, work.curvature = count * n, 0.0
     for i in range(k):
         flow.centre[n + m + i] = spread(middle(work.box, i))

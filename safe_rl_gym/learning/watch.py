@@ -35,6 +35,8 @@ class Watch:
     outside: bool = False  # the plant is none of the declared ones
     crashed: bool = False  # it has broken a limit under a safe status
     recurring: bool = False  # alarms keep returning
+    missed_sensors: int = 0  # a bit for each declared sensor whose reading was among the last misses
+    stuck_sensors: int = 0  # and for each that has missed without changing
 
     @classmethod
     def start(cls, plant: Plant) -> "Watch":

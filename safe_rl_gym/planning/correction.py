@@ -71,6 +71,10 @@ def shortfall(
             actions = max(actions, worst / model.scale[limit])
         else:
             states = max(states, worst / model.scale[limit])
+    for j in range(model.m if model.ramps and not law.saturates else 0):
+        for t in range(1, simulation.ticks if model.rate[j] < math.inf else 0):
+            change = max(-simulation.changes[0, t * model.m + j], simulation.changes[1, t * model.m + j])
+            actions = max(actions, change / model.rate[j] - 1 + correction.margins.changes[j])
     for index in range((simulation.ticks + 1) * model.scene.fences):
         states = max(states, simulation.near[index] + correction.margins.fences)
     return states, actions
@@ -109,6 +113,8 @@ def correct(
         program.rows[add_row(program, 0.0) + size + slack] = -1.0
     _add_effort(model, simulation, correction, size)
     _add_limits(model, law, plan, simulation, correction, size, room)
+    if model.ramps:
+        _add_rates(model, law, plan, simulation, correction, size, room)
     if model.scene.fences:
         _add_fences(model, law, state, simulation, correction, size, room)
     if not solve(program):
@@ -162,7 +168,7 @@ def _add_effort(model: Model, simulation: Simulation, correction: Correction, si
 def _add_limits(
     model: Model, law: Law, plan: Plan, simulation: Simulation, correction: Correction, size: int, room: float
 ) -> None:
-    n, point, program, slopes = model.n, model.n + model.m, correction.program, correction.slopes
+    n, point, slopes = model.n, model.n + model.m, correction.slopes
     for limit in range(model.limits):
         is_action, unit = n <= limit < point, 1 / model.scale[limit]
         if model.low[limit] == -math.inf and model.high[limit] == math.inf:
@@ -186,17 +192,52 @@ def _add_limits(
             # With no feedback to keep, a step may use the whole action.
             if is_action and (law.saturates or t < correction.margins.exact):
                 low, high, kept, spare = planned, planned, 0.0, 0.0
-            movable = _SPARE * spare
+            above, below = model.high[limit] * unit - high - kept, low - model.low[limit] * unit - kept
+            _add_sides(correction, size, above, below, is_action, spare)
+
+
+@native
+def _add_rates(
+    model: Model, law: Law, plan: Plan, simulation: Simulation, correction: Correction, size: int, room: float
+) -> None:
+    n, m = model.n, model.m
+    for j in range(m):
+        unit, kept = (
+            1 / model.rate[j],
+            0.0 if law.saturates else correction.margins.changes[j] + room * _ACTION_ROOM,
+        )
+        for t in range(1, (plan.steps if law.saturates else simulation.ticks) if unit > 0 else 0):
             for variable in range(size):
-                movable += _FURTHEST * abs(slopes[variable])
-            for side in (1.0, -1.0):
-                left = (model.high[limit] * unit - high if side > 0 else low - model.low[limit] * unit) - kept
-                if left < movable:
-                    start = add_row(program, left)
-                    for variable in range(size):
-                        program.rows[start + variable] = side * slopes[variable]
-                    program.rows[start + size + is_action] = -1.0
-                    program.rows[start + size + 2] = spare
+                correction.slopes[variable] = 0.0
+            planned = _add_slopes(simulation, correction, size, t * (n + m) + n + j, unit)
+            planned += _add_slopes(simulation, correction, size, (t - 1) * (n + m) + n + j, -unit)
+            low = planned if law.saturates else simulation.changes[0, t * m + j] * unit
+            high = planned if law.saturates else simulation.changes[1, t * m + j] * unit
+            _add_sides(
+                correction,
+                size,
+                1 - high - kept,
+                low + 1 - kept,
+                True,
+                0.0 if law.saturates else _ACTION_ROOM,
+            )
+
+
+@native
+def _add_sides(
+    correction: Correction, size: int, above: float, below: float, is_action: bool, spare: float
+) -> None:
+    """The rows that keep a value with the correction's `slopes` within the room that it has on either side."""
+    program, movable = correction.program, _SPARE * spare
+    for variable in range(size):
+        movable += _FURTHEST * abs(correction.slopes[variable])
+    for side, left in ((1.0, above), (-1.0, below)):
+        if left < movable:
+            start = add_row(program, left)
+            for variable in range(size):
+                program.rows[start + variable] = side * correction.slopes[variable]
+            program.rows[start + size + is_action] = -1.0
+            program.rows[start + size + 2] = spare
 
 
 @native

@@ -143,11 +143,14 @@ def terminal_value(
         ),
     )
     a, b = np.hsplit(plant.linearise(tick, backup.anchor, plant.nominal), [n])
-    following = np.vstack([a + b @ backup.gain, backup.gain])
-    value, power = following.T @ stage @ following, following[:n]
+    feedback = np.hstack(
+        [backup.gain - backup.lag @ backup.gain, backup.lag]
+    )  # on the state and the last action
+    power = np.vstack([np.pad(a, [(0, 0), (0, plant.m)]) + b @ feedback, feedback])
+    value = power.T @ stage @ power
     for _ in range(backup.horizon.bit_length()):
         value, power = value + power.T @ value @ power, power @ power
-    return value
+    return value[:n, :n]
 
 
 def _value_of_following(plant: Plant, tick: Clock, target: Array, stage: Array) -> Array:

@@ -10,7 +10,7 @@ from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.flow import Flow, advance
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.scene import bound_fences, expect, frame, frame_chord, frame_signals, place_of, unit_of
-from safe_rl_gym.plant.sizes import MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_POINT, MAX_STATES
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
 CLEARANCE = 0.008  # in scales, beyond what noise needs: a route that the guard cannot follow is no route
@@ -21,6 +21,7 @@ class Course(Record):
 
     ticks: int
     first_steps: int  # in the first tick, which may be under way
+    sent: Annotated[Array, MAX_ACTIONS]  # the last action, or NaN if any may follow
     clearance: Annotated[Array, MAX_STATES]  # that each state keeps from the fences
     laws: Annotated[Indices, MAX_PERFORMANCE_HORIZON]  # the backup whose gain each tick has for feedback
     guess: Annotated[Array, MAX_PERFORMANCE_HORIZON, MAX_POINT]
@@ -31,6 +32,12 @@ class Course(Record):
 @native
 def steps_before(model: Model, course: Course, t: int) -> int:
     return course.first_steps + (t - 1) * model.tick.stride if t else 0
+
+
+@native
+def most_change(model: Model, t: int, j: int) -> float:
+    """By which the mean of an action in a tick may differ from the one before."""
+    return model.rate[j] * (model.tick.stride if t else (model.tick.stride + 1) / 2)
 
 
 @native

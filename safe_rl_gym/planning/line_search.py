@@ -9,7 +9,15 @@ from safe_rl_gym.numerics.lanes import Lanes, at, larger, run_kernel, smaller, s
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.planning.costs import Objective, load_stage
-from safe_rl_gym.planning.course import CLEARANCE, Course, run_tick, steps_before, steps_in, trespass
+from safe_rl_gym.planning.course import (
+    CLEARANCE,
+    Course,
+    most_change,
+    run_tick,
+    steps_before,
+    steps_in,
+    trespass,
+)
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.sizes import MAX_POINT
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
@@ -50,6 +58,9 @@ def take_best_share(
             wanted = course.guess[t, n + j] + share * step[t, n + j]
             for i in range(n if t else 0):
                 wanted += law.gain[j, i] * (at(point, i) - course.guess[t - 1, i] - share * step[t - 1, i])
+            if model.ramps and (t or course.sent[j] == course.sent[j]):
+                last, most = at(point, n + j) if t else spread(course.sent[j]), most_change(model, t, j)
+                wanted = smaller(larger(wanted, last - most), last + most)
             point[n + j] = smaller(larger(wanted, model.low[n + j]), model.high[n + j])
         run_tick(model, course, t)
         beyond, inside = trespass(model, course, t)

@@ -35,6 +35,10 @@ class Performance(Record):
     # y = value + effect @ variables, with the covariance `spread`.
     value: Annotated[Array, MAX_POINT]
     effect: Annotated[Array, MAX_POINT, MAX_VARIABLES]
+    last_value: Annotated[
+        Array, MAX_ACTIONS
+    ]  # the action of the tick before, and the variables' effect on it
+    last_effect: Annotated[Array, MAX_ACTIONS, MAX_VARIABLES]
     spread: Annotated[Array, MAX_POINT, MAX_POINT]
     spare: Annotated[Array, MAX_POINT, MAX_VARIABLES]
     gradient: Annotated[Array, MAX_POINT]

@@ -7,7 +7,7 @@ from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.scene import FOR_EVER, bound_drives
-from safe_rl_gym.plant.sizes import MAX_DRIVES, MAX_LIMITS
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_DRIVES, MAX_LIMITS
 
 
 class Margins(Record):
@@ -17,6 +17,7 @@ class Margins(Record):
     noise: Annotated[Array, MAX_LIMITS]  # once the sets have grown to their full size
     extra: Annotated[Array, MAX_LIMITS]  # kept beyond that
     later: Annotated[Array, MAX_LIMITS]  # and on the last tick, for what the drives may yet do
+    changes: Annotated[Array, MAX_ACTIONS]  # the share of each action's rate that is kept
     drives: Annotated[Array, MAX_DRIVES]
 
 

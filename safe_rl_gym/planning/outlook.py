@@ -116,7 +116,9 @@ def _leads(home: Linearised, backup: Backup, directions: Array) -> Array:
     plant, n = home.plant, home.plant.n
     gain = backup.gain * plant.scale[:n] / plant.scale[n:, None]
     leads = directions @ home.directions.T
-    peaks = np.abs(home.responses(gain, backup.horizon)[:, : len(plant.scale)] @ leads[:, :n].T).max(axis=0)
+    loop = home.loop(home.gain_of(backup))
+    responses = home.responses(loop, backup.horizon)[:, : len(plant.scale)] @ loop.known
+    peaks = np.abs(responses @ leads[:, :n].T).max(axis=0)
     room = np.minimum(plant.high - home.anchor, home.anchor - plant.low) / plant.scale
     room = np.where(np.r_[plant.settable, [False] * plant.m], _LONGEST_LEAD, _USAGE * room.clip(0.1, 1))
     if np.abs(np.linalg.eigvals(home.a)).max() <= 1 + 1e-6:

@@ -15,7 +15,7 @@ from safe_rl_gym.numerics.native import native
 from safe_rl_gym.numerics.qp import add_row, begin, factorise, solve
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.planning.costs import Objective, load_stage
-from safe_rl_gym.planning.course import steps_before, steps_in
+from safe_rl_gym.planning.course import most_change, steps_before, steps_in
 from safe_rl_gym.planning.linearisation import (
     SLACKS,
     Performance,
@@ -59,7 +59,15 @@ def improve(
     for t in range(horizon):
         first = first_variable(m, horizon, t)
         linearise(model, box, state, t, work)
+        for j in range(m * model.ramps):
+            work.last_value[j] = (
+                work.course.guess[t - 1, n + j] + work.value[n + j] if t else work.course.sent[j]
+            )
+            for variable in range(first, size):
+                work.last_effect[j, variable] = work.effect[n + j, variable]
         feed_back(model, laws, t, first, size, work)
+        if model.ramps:
+            _add_rates(model, t, first, size, work)
         _add_fences(model, objective, t, first, size, work)
         propagate(model, box, t, first, size, work)
         for i in range(n):
@@ -194,6 +202,21 @@ def _add_limits(model: Model, objective: Objective, t: int, first: int, size: in
                     program.rows[start + variable] = side * row[0, variable] / unit
                 if t or not is_action:  # the first action has no slack
                     program.rows[start + is_action] = -1.0
+
+
+@native
+def _add_rates(model: Model, t: int, first: int, size: int, work: Performance) -> None:
+    n, program = model.n, work.program
+    for j in range(model.m):
+        most = most_change(model, t, j)
+        change = work.course.guess[t, n + j] + work.value[n + j] - work.last_value[j]
+        for side in (1.0, -1.0):
+            if most - side * change < math.inf:
+                start = add_row(program, (most - side * change) / model.scale[n + j])
+                for variable in range(first, size):
+                    slope = work.effect[n + j, variable] - work.last_effect[j, variable]
+                    program.rows[start + variable] = side * slope / model.scale[n + j]
+                program.rows[start + 1] = -1.0 * (t > 0)
 
 
 @native

@@ -70,6 +70,8 @@ class PerformancePlanner:
             self._prepare_to_look_far()
         self._models, self._laws, self._scratch = safeguards.models, safeguards.laws, scratch()
         self._metric, self._no_plan = np.eye(plant.m), np.zeros((0, plant.n + plant.m))
+        self._any_action = np.full(plant.m, np.nan)
+        self._rate = np.maximum(problem.declared.action_rate - 2 * plant.rounding[plant.n :], 0)
         self.aim(aim)
         # Native code loads at its first call, which must not be one of the plant's steps.
         start = Moment(problem.declared.world.context)
@@ -105,7 +107,7 @@ class PerformancePlanner:
             )
             terminal = terminal + _STAYING * horizon * stage[:n, :n]
             fill(self._moves, aimed=aimed, pace=max((aimed * self._far.pace).max(), 1e-9))
-        elif aim.fixed is None or problem.declared.world.timed:
+        elif aim.fixed is None or problem.declared.world.timed or problem.declared.ramps:
             horizon = max(horizon, min(safeguards.backups[0].horizon, _MOST_PREVIEW))
         fill(self._objective, horizon=horizon, aimed=~np.isnan(goal), weights=weights, terminal=terminal)
         self._horizon, self._targets, room = (
@@ -117,9 +119,18 @@ class PerformancePlanner:
         self._bends = np.empty((plant.m, room, n + plant.m))
 
     def propose(
-        self, state: Array, box: Array, memory: Memory, deadline: float, moment: Moment
+        self,
+        state: Array,
+        box: Array,
+        memory: Memory,
+        deadline: float,
+        moment: Moment,
+        sent: Array | None = None,
     ) -> Proposal | None:
-        """The best first action for the estimated plant, or None if the solver fails or the deadline has passed."""
+        """The best first action for the estimated plant, or None if the solver fails or the deadline has passed.
+
+        `sent` is the last action, from which a rate limit counts.
+        """
         if deadline < math.inf and time.perf_counter() > deadline:
             return None
         (context, step), stride, last = moment, self._stride, memory.performance
@@ -127,14 +138,18 @@ class PerformancePlanner:
         first = step + stride - (step % stride if self._far else 0)
         targets = self._targets.ahead(moment, first, stride, max(self._horizon, len(guess)))
         ticks, astray = propose(
-            self._models, self._laws, self._objective, self._moves, self._scratch, box, state, context.values, step,
+            self._models, self._laws, self._objective, self._moves, self._scratch, box, state,
+            self._any_action if sent is None else sent, context.values, step,
             targets, guess, astray, deadline,
             self._stages, self._covariances, self._metric, self._bends,
         )  # fmt: skip
         if ticks == FAILED:
             return None
         plan = PerformancePlan(self._stages[:ticks].copy(), self._covariances[:ticks].copy(), astray)
-        return Proposal(plan.stages[0, len(state) :], self._metric, plan)
+        action = plan.stages[0, len(state) :]
+        if sent is not None and self._problem.declared.ramps:  # a tick's mean action may lie further off
+            action = np.clip(action, sent - self._rate, sent + self._rate)
+        return Proposal(action, self._metric, plan)
 
     def bend(self, plan: PerformancePlan, action: Array) -> None:
         """Make the plan just proposed start with this action (6e). Its feedback takes up the difference."""

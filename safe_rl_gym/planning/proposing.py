@@ -41,7 +41,7 @@ class Proposing(Record):
 @entry
 def propose(
     models: Model, laws: Law, objectives: Objective, all_moves: Moves, scratches: Proposing, box: Array, state: Array,
-    context: Array, step: int, targets: Array, last: Array, astray: int, deadline: float, stages: Array,
+    sent: Array, context: Array, step: int, targets: Array, last: Array, astray: int, deadline: float, stages: Array,
     covariances: Array, metric: Array, bends: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Returns the plan's ticks or FAILED, and for how many steps in a row the plans have ended off the goal.
@@ -52,6 +52,8 @@ def propose(
     course, goal = work.performance.course, targets[len(targets) - 1]
     law = laws[nearest_law(model, laws, -1, state)]
     enter(model.scene, context, step)
+    for j in range(model.m):
+        course.sent[j] = sent[j]
     for i in range(model.n):
         course.clearance[i] = objective.clearance[i]
     # Descent cannot straighten a route that winds, and the way may be straight by now.

@@ -7,7 +7,7 @@ from safe_rl_gym.backups.backup import MAX_TICKS, Law
 from safe_rl_gym.certificate.plan import Plan
 from safe_rl_gym.certificate.plants import ESTIMATE, Plants
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.lanes import at, larger, largest, run_kernel, smaller, spread
+from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, run_kernel, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.planning.margins import Margins
@@ -15,7 +15,7 @@ from safe_rl_gym.planning.nearness import bound_tick, nearness
 from safe_rl_gym.plant.flow import Flow, advance
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.scene import expect, frame, frame_signals
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES, MAX_LIMITS, MAX_POINT
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES, MAX_LIMITS, MAX_POINT, MAX_STATES
 from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
 FREE_STEPS = 12  # later steps of a long plan move with its backup's offset
@@ -31,6 +31,9 @@ class Simulation(Record):
     batches: int  # of `nudged`
     low: Annotated[Array, _LONGEST * MAX_LIMITS]  # each limit's least value among the plants, tick by tick
     high: Annotated[Array, _LONGEST * MAX_LIMITS]
+    changes: Annotated[
+        Array, 2, _LONGEST * MAX_ACTIONS
+    ]  # the least and the most by which each action is to change
     near: Annotated[
         Array, (_LONGEST + 1) * MAX_FENCES
     ]  # each fence's `nearness`, and then for all later time
@@ -38,6 +41,9 @@ class Simulation(Record):
     # The estimated plant's paths: in the first lane as planned, and in each other with one variable nudged.
     nudged: Annotated[Array, _LONGEST * MAX_POINT * MOST_BATCHES, LANES]
     inputs: Annotated[Array, MAX_SAFETY_HORIZON + 1, MAX_ACTIONS, LANES]
+    bias: Annotated[Array, MAX_STATES]  # the observer's constant; set it first
+    estimate: Annotated[Array, 2, MAX_STATES, LANES]  # the observer's, and its next
+    last: Annotated[Array, MAX_ACTIONS, LANES]
     flow: Flow
 
 
@@ -45,7 +51,7 @@ class Simulation(Record):
 def simulate(
     model: Model, law: Law, plan: Plan, state: Array, plants: Plants, margins: Margins, simulation: Simulation
 ) -> None:
-    """Fill `low`, `high` and `near`."""
+    """Fill `low`, `high`, `changes` and `near`."""
     n, size, path, sides = model.n, model.n + model.m, simulation.path, 1
     for j in range(model.scene.signals):
         sides = max(sides, 1 + model.scene.ridden[j])
@@ -59,6 +65,8 @@ def simulate(
         _run(model, law, plan.steps, state, simulation, path, 0, 1, batch % sides)
         if model.scene.fences:
             _measure_fences(model, law, state, plants, margins, simulation, batch == 0)
+        if model.ramps:
+            _measure_changes(model, simulation, batch == 0)
         for limit in range(model.limits):
             if model.low[limit] == -math.inf and model.high[limit] == math.inf:
                 continue
@@ -71,6 +79,18 @@ def simulate(
                     simulation.low[index] = low
                 if not batch or not high <= simulation.high[index]:
                     simulation.high[index] = high
+
+
+@native
+def _measure_changes(model: Model, simulation: Simulation, first: bool) -> None:
+    size = model.n + model.m
+    for t in range(1, simulation.ticks):
+        for j in range(model.m):
+            entry, index = t * size + model.n + j, t * model.m + j
+            change = at(simulation.path, entry) - at(simulation.path, entry - size)
+            low, high = -largest(-change), largest(change)
+            simulation.changes[0, index] = low if first else min(low, simulation.changes[0, index])
+            simulation.changes[1, index] = high if first else max(high, simulation.changes[1, index])
 
 
 @native
@@ -144,22 +164,68 @@ def _run(
 ) -> None:
     n, m, flow = model.n, model.m, simulation.flow
     for i in range(n):
-        flow.point[i] = spread(state[i])
+        flow.point[i] = simulation.estimate[0, i] = spread(state[i])
     for t in range(simulation.ticks):
         if law.own and t:
-            run_kernel(law.own, flow.point, flow.kernel_output)
+            for i in range(n):
+                flow.kernel_input[i] = at(simulation.estimate, 0, i) if law.observes else at(flow.point, i)
+            run_kernel(law.own, flow.kernel_input, flow.kernel_output)
         for j in range(m):
             wanted = at(simulation.inputs, min(t, steps), j)
+            if t and law.size > n:
+                wanted = _want_with_memory(model, law, min(t, steps), j, simulation)
+            for i in range(n if t and law.size == n else 0):
+                wanted += law.gain[j, i] * at(flow.point, i)
             if law.own and t:
                 wanted += at(flow.kernel_output, j)
-            for i in range(n if t else 0):
-                wanted += law.gain[j, i] * at(flow.point, i)
             path[(t * (n + m) + n + j) * slots + slot] = wanted
+            if t and model.ramps:
+                last = at(simulation.last, j)
+                wanted = smaller(larger(wanted, last - model.rate[j]), last + model.rate[j])
             low, high = (model.low[n + j], model.high[n + j]) if t else (model.sent[0, j], model.sent[1, j])
             flow.point[n + j] = smaller(larger(wanted, low), high)
+        for j in range(m * model.ramps):
+            simulation.last[j] = at(flow.point, n + j)
+        if law.observes and model.delay:
+            _observe(model, law, simulation)
         expect(model.scene, flow, t * model.tick.stride, model.tick.stride, side)
         advance(model.tick, flow, model.tick.substeps, model.tick.h)
         for i in range(n):
             if model.roaming[i]:
                 flow.point[i] = smaller(larger(at(flow.point, i), model.assumed[0, i]), model.assumed[1, i])
             path[(t * (n + m) + i) * slots + slot] = at(flow.point, i)
+        if law.observes and not model.delay:
+            _observe(model, law, simulation)
+
+
+@native
+def _want_with_memory(model: Model, law: Law, t: int, j: int, simulation: Simulation) -> Lanes:
+    n, m, wanted = model.n, model.m, spread(0)
+    for i in range(n):
+        read = at(simulation.estimate, 0, i) if law.observes else at(simulation.flow.point, i)
+        wanted += law.feedback[j, n * law.observes + i] * read
+    for i in range(m):
+        wanted += law.direct[j, i] * at(simulation.inputs, t, i)
+        if model.ramps:
+            wanted += law.feedback[j, law.size - m + i] * at(simulation.last, i)
+    return wanted
+
+
+@native
+def _observe(model: Model, law: Law, simulation: Simulation) -> None:
+    """Take the estimate through a tick, with the readings and the action of the flow's point."""
+    n, flow = model.n, simulation.flow
+    for i in range(n + model.k):
+        flow.kernel_input[i] = at(flow.point, i if i < n else i + model.m)
+    run_kernel(model.sensing.values, flow.kernel_input, flow.kernel_output)
+    for i in range(n):
+        total = spread(simulation.bias[i])
+        for source in range(n):
+            total += law.keeps[i, source] * at(simulation.estimate, 0, source)
+        for j in range(model.m):
+            total += law.acts[i, j] * at(flow.point, n + j)
+        for j in range(model.sensing.count):
+            total += law.heeds[i, j] * at(flow.kernel_output, j)
+        simulation.estimate[1, i] = total
+    for i in range(n):
+        simulation.estimate[0, i] = at(simulation.estimate, 1, i)

@@ -5,8 +5,11 @@ import math
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.plan import Plan
 from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.lanes import at, run_kernel, spread
 from safe_rl_gym.numerics.native import native
+from safe_rl_gym.plant.flow import Flow, advance
 from safe_rl_gym.plant.model import Model
+from safe_rl_gym.plant.scene import expect
 
 
 @native
@@ -44,6 +47,42 @@ def rest_near(model: Model, law: Law, state: Array, j: int) -> float:
         whole_turns = state[i] - law.anchor[i] - distance
         offset += law.follow[j, i] * distance - law.gain[j, i] * whole_turns
     return offset
+
+
+@native
+def aim_observer(model: Model, law: Law, state: Array, coefficients: Array, flow: Flow, bias: Array) -> None:
+    """The constant with which the law's observer is right for this plant at the anchor, on the state's own turn."""
+    n, m = model.n, model.m
+    for i in range(n + m):
+        flow.centre[i] = spread(state[i] - _from_anchor(model, law, state, i) if i < n else law.anchor[i])
+        flow.point[i] = at(flow.centre, i)
+    for i in range(model.k):
+        flow.point[n + m + i] = flow.kernel_input[n + i] = spread(coefficients[i])
+    expect(model.scene, flow, 0, model.tick.stride, -1)
+    advance(model.tick, flow, model.tick.substeps, model.tick.h)
+    for i in range(n):
+        flow.kernel_input[i] = at(flow.centre, i) if model.delay else at(flow.point, i)
+    run_kernel(model.sensing.values, flow.kernel_input, flow.kernel_output)
+    for i in range(n):
+        bias[i] = flow.point[i, 0]
+        for source in range(n + m):
+            bias[i] -= (law.keeps[i, source] if source < n else law.acts[i, source - n]) * flow.centre[
+                source, 0
+            ]
+        for j in range(model.sensing.count):
+            bias[i] -= law.heeds[i, j] * flow.kernel_output[j, 0]
+
+
+@native
+def as_offset(model: Model, law: Law, last: Array, state: Array, inputs: Array, spare: Array) -> None:
+    """Replace a first action by the offset with which the law would have sent it."""
+    for j in range(model.m):
+        spare[j] = inputs[j] - last[j]
+    for j in range(model.m):
+        for i in range(model.m if model.ramps and last[j] == last[j] else 0):
+            inputs[j] += (law.indirect[j, i] - (i == j)) * spare[i]
+        for i in range(model.n):
+            inputs[j] -= law.gain[j, i] * state[i]
 
 
 @native

@@ -14,8 +14,9 @@ from safe_rl_gym.planning.choosing import make_exact
 from safe_rl_gym.planning.correction import Correction, shortfall, urgency
 from safe_rl_gym.planning.margins import allow_for_later_drives
 from safe_rl_gym.planning.simulation import Simulation, simulate
+from safe_rl_gym.planning.starts import aim_observer
 from safe_rl_gym.plant.model import Model
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_CHOICES, MAX_LIMITS, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_CHOICES, MAX_LIMITS, MAX_PARAMETERS, MAX_STATES
 
 # Times what noise needs. A set is somewhat wider than that, and the edge of one may saturate an action.
 _STATE_MARGIN, _ACTION_MARGIN = 1.2, 0.8
@@ -37,7 +38,7 @@ class Lessons(Record):
 
 
 class Search(Record):
-    """Set `deadline`, `wary`, `planning`, the correction's aim and metric, and the certificate's plants."""
+    """Set `deadline`, `wary`, `planning`, `coefficients`, the aim, the metric, and the plants and their doubt."""
 
     deadline: float
     wary: int
@@ -45,6 +46,7 @@ class Search(Record):
     least_shortfall: float  # of any plan that was simulated, whose first action is the best effort
     best_effort: Annotated[Array, MAX_ACTIONS]
     wanted: Annotated[Array, MAX_ACTIONS]  # as it would be sent
+    coefficients: Annotated[Array, MAX_PARAMETERS]  # their estimates
     rest: Annotated[Array, MAX_STATES]
     turns: Annotated[Array, MAX_STATES]
     base: Plan
@@ -68,6 +70,8 @@ def try_plan(
     certificate = search.certificate
     certificate.first_try = min(lessons.first_try, law.horizon)
     copy_plan(model.m, plan, search.exact)
+    if law.observes:
+        aim_observer(model, law, state, search.coefficients, search.simulation.flow, certificate.bias)
     if model.choices:
         make_exact(
             model, law, options, state, certificate.plants, search.simulation.flow, search.spare, search.exact
@@ -85,6 +89,8 @@ def simulate_plan(
 ) -> tuple[float, float]:
     """Simulate a plan, and return its `shortfall`."""
     set_margins(model, law, plan, search, lessons)
+    if law.observes:
+        aim_observer(model, law, state, search.coefficients, search.simulation.flow, search.simulation.bias)
     simulate(model, law, plan, state, search.certificate.plants, search.correction.margins, search.simulation)
     states, actions = shortfall(model, law, plan, search.simulation, search.correction)
     offer_best_effort(model, plan, states, search)
@@ -117,6 +123,11 @@ def set_margins(model: Model, law: Law, plan: Plan, search: Search, lessons: Les
         factor = _ACTION_MARGIN if model.n <= limit < model.n + model.m else _STATE_MARGIN
         margins.noise[limit] = factor * expected_margin(law, search.certificate.plants, limit)
         margins.extra[limit] = extra
+    for j in range(model.m * model.ramps):
+        noise = expected_margin(law, search.certificate.plants, model.limits + model.mixes + j)
+        margins.changes[j] = (
+            _ACTION_MARGIN * noise / model.rate[j] + margins.extra[model.n + j] / model.scale[model.n + j]
+        )
 
 
 @native

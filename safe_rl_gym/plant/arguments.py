@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array, as_numbers, as_vector
-from safe_rl_gym.plant.sizes import MAX_CONSTRAINTS
+from safe_rl_gym.plant.sizes import MAX_CONSTRAINTS, MAX_DELAY
 
 Limits = tuple[ArrayLike, ArrayLike]
 
@@ -74,3 +74,32 @@ def as_angles(indices: Any, n: int) -> NDArray[np.bool_]:
     if not all(isinstance(i, Integral) and not isinstance(i, bool) and 0 <= int(i) < n for i in listed):
         raise ProblemError(f"angles must list state indices from 0 to {n - 1}, got {indices!r}")
     return np.isin(np.arange(n), listed)
+
+
+def as_start(given: Limits | None, n: int) -> Array | None:
+    if given is None:
+        return None
+    pair = as_numbers(given, "start, a pair (low, high) of equal length,", ProblemError)
+    if pair.size != 2 * n or len(pair) != 2:
+        raise ProblemError(f"start must be a pair (low, high), each with {n} entries; got shape {pair.shape}")
+    low, high = pair = pair.reshape(2, n)
+    if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
+        raise ProblemError(f"start needs low <= high everywhere, got {low} and {high}")
+    return pair
+
+
+def as_delay(steps: Any) -> int:
+    whole = isinstance(steps, Real) and not isinstance(steps, bool) and float(steps).is_integer()
+    if steps is not None and not (whole and 0 <= steps <= MAX_DELAY):
+        raise ProblemError(f"delay must be a whole number of steps from 0 to {MAX_DELAY}, got {steps!r}")
+    return int(steps or 0)
+
+
+def as_rate(given: Any, widths: Array) -> Array:
+    """Infinite for an action that may cross its whole range in a step."""
+    rate = as_numbers(np.inf if given is None else given, "action_rate", ProblemError)
+    if rate.shape not in ((), widths.shape) or not (rate > 0).all():
+        raise ProblemError(
+            f"action_rate must be a positive number, or {len(widths)} of them (np.inf for no limit); got {given!r}"
+        )
+    return np.where(rate < widths, rate, np.inf)

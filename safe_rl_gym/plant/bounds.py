@@ -64,11 +64,13 @@ class Bounds:
         each_step = self.model_error + ~parked * _NUMERICAL_ERROR * plant.reach
         points = _awkward_points(plant, rng)
         self.step, unseen = _refine(plant, plant.step, points, np.where(parked, np.inf, each_step))
-        self.step_error = each_step + ~parked * unseen
+        self.step_error = each_step + ~parked * (unseen + _switching_error(plant, self.step, points))
         if tick.stride > 1:
             tick, unseen = _refine(plant, tick, points, np.where(parked, np.inf, tick.stride * each_step))
         self.tick = tick if tick.stride > 1 else self.step
-        self.tick_error = tick.stride * each_step + ~parked * unseen
+        self.tick_error = tick.stride * each_step + ~parked * (
+            unseen + _switching_error(plant, self.tick, points)
+        )
         nearby = np.clip(plant.anchor + np.outer([-0.5, 0.5], plant.scale), plant.low, plant.high)
         self.influence, self.curved = self._influence(
             rng.uniform(nearby[0], nearby[1], (12, len(plant.anchor)))
@@ -97,6 +99,10 @@ class Bounds:
             constraints=rows,
             reading=self.reading,
             disturbance=self.disturbance,
+            rounding=plant.rounding[n:],
+            delay=declared.delay,
+            ramps=declared.ramps,
+            rate=declared.action_rate,
             ranges=plant.coefficients.ranges,
             influence=self.influence,
             curved=self.curved | _bend_fences(plant),
@@ -107,10 +113,17 @@ class Bounds:
             roaming=self.roaming,
             assumed=plant.assumed,
             places=plant.settable & ~self.parked & declared.fence_reads[:, :n].any(axis=0),
-            settable=plant.settable & ~plant.symmetric,
+            settable=plant.settable & ~plant.shiftable,
         )
-        self.step.write(models["step"], error=self.step_error, relative_error=self.relative_error)
-        scene = plant.scene(self.tick.stride)
+        scene, sensors = plant.scene(self.tick.stride), plant.sensors
+        bulges = bool(declared.delay and scene.swept.any())
+        self.step.write(models["step"], bulges, error=self.step_error, relative_error=self.relative_error)
+        if declared.estimated:
+            values, enclosure = (kernel.address for kernel in sensors.kernels)
+            fill(
+                models["sensing"], count=len(sensors), values=values, enclosure=enclosure, plain=sensors.plain
+            )
+            fill(models["sensing"], noise=sensors.noise, deviation=sensors.deviation, wraps=sensors.wraps)
         within = bool(scene.swept.any() or self.roaming.any())
         self.tick.write(models["tick"], within, error=self.tick_error, relative_error=self.relative_error)
         scene.write(models["scene"], fenced)
@@ -171,6 +184,25 @@ def _awkward_points(plant: Plant, rng: np.random.Generator) -> Array:
     kinds = rng.choice(4, points.shape, p=[0.5 - at_limit] * 2 + [at_limit] * 2)
     targets = np.choose(kinds, [plant.anchor, zero, *ends])
     return targets + (points - targets) * np.minimum(10 ** rng.uniform(-3, 2, points.shape), 1)
+
+
+@np.errstate(invalid="ignore")
+def _switching_error(plant: Plant, clock: Clock, z: Array) -> Array:
+    """A signal is held, but a switch may flip on the way. What a flip in the middle adds is sampled."""
+    world, error = plant.declared.world, np.zeros(plant.n)
+    if not world.switches or clock.rate.stages == 1:
+        return error
+    half, plants = replace(clock, h=clock.h / 2), plant.corners[np.arange(len(z)) % len(plant.corners)]
+    for j in range(world.n_signals - world.switches, world.n_signals):
+        ends = []
+        for order in (1, -1):
+            point, others = z.copy(), np.hstack([plants, np.tile(plant.expected, (len(z), 1))])
+            for value in world.signal_ranges[::order, j]:
+                others[:, plant.k + j] = value
+                point[:, : plant.n] = half.step_many(point, others)
+            ends.append(point[:, : plant.n])
+        error += np.nan_to_num(np.abs(ends[0] - ends[1]) / 2, posinf=0).max(axis=0)
+    return error
 
 
 @np.errstate(invalid="ignore")

@@ -23,6 +23,7 @@ _LOOSEST = 1.25  # a term whose bound is this much wider than its sampled values
 class Coefficients:
     equations: ca.Function  # the declared ones, with coefficients in place of the parameters
     fences: ca.Function  # likewise
+    sensors: ca.Function  # (x, coefficients) -> the readings, which are the states if none are declared
     of_parameters: ca.Function
     ranges: Array  # (2, k)
     members: tuple[tuple[int, ...], ...]  # the declared parameters in each
@@ -40,6 +41,7 @@ def find_coefficients(declared: Declaration) -> Coefficients:
     result = ca.vertcat(
         declared.equations(x, u, ca.vertcat(p, signals, drives)),
         declared.fences(x, u, ca.vertcat(p, signals), context, time),
+        x if declared.sensors is None else declared.sensors.function(x, p),
     )
     terms = terms_of(result, p)
     members = [tuple(np.flatnonzero(ca.which_depends(term, p, 1, False)).tolist()) for term in terms]
@@ -62,10 +64,11 @@ def find_coefficients(declared: Declaration) -> Coefficients:
     kept = [i for i in range(p.numel()) if ca.depends_on(result, p[i])]
     ranges = [*declared.parameter_ranges.T[kept], *(bound for _, _, bound in merged)]
     plain = ca.vcat([ca.SX(0, 1), *(p[i] for i in kept)])
-    unknown = ca.vertcat(plain, fresh, signals)
+    unknown, readings = ca.vertcat(plain, fresh, signals), n + declared.n_fences
     return Coefficients(
         equations=ca.Function("equations", [x, u, ca.vertcat(unknown, drives)], [result[:n]]),
-        fences=ca.Function("fences", [x, u, unknown, context, time], [result[n:, 0]]),
+        fences=ca.Function("fences", [x, u, unknown, context, time], [result[n:readings, 0]]),
+        sensors=ca.Function("sensors", [x, ca.vertcat(plain, fresh)], [result[readings:, 0]]),
         of_parameters=ca.Function("coefficients", [p], [ca.vertcat(plain, *(term for term, _, _ in merged))]),
         ranges=np.reshape(ranges, (-1, 2)).T.copy(),
         members=(*((i,) for i in kept), *(inside for _, inside, _ in merged)),

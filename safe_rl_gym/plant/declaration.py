@@ -36,7 +36,13 @@ class Options(TypedDict, total=False):
     angles: Sequence[int] | None  # the states that wrap at 2 pi
     model_error: ArrayLike | None  # (n,) bound on what the equations leave out, per step, in state units
     operating_range: Limits | None  # (low, high), each (n,): where the equations hold
-    sensor_noise: ArrayLike | None  # (n,) bound on |observed state - state|
+    sensors: Callable[..., Any] | None  # h(x, p): the observation is these r readings, and not the state
+    sensor_noise: ArrayLike | None  # (r,) bound on each reading's error; without sensors, (n,)
+    sensor_std: ArrayLike | None  # (r,) standard deviation of Gaussian noise on each reading, besides that
+    sensor_names: Sequence[str] | None
+    start: Limits | None  # (low, high), each (n,): where the state lies at a reset
+    delay: int  # an action takes effect this many steps later
+    action_rate: ArrayLike | None  # (m,) the most by which each action may change in one step
     disturbance: ArrayLike | None  # (m,) bound on what is added to the action, in action units
     measurement_noise: ArrayLike | None  # (n,) standard deviation of the learner's targets
     measurement_key: str | None  # the key of `info` that holds the learner's target
@@ -52,6 +58,14 @@ class Options(TypedDict, total=False):
     backup: Callable[..., Any] | None
     state_from_observation: Callable[[Any], ArrayLike] | None
     state_names: Sequence[str] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    function: ca.Function  # (x, parameters) -> the readings
+    noise: Array
+    deviation: Array
+    names: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +94,11 @@ class Declaration:
     operating_low: Array
     operating_high: Array
     model_error: Array | None
-    sensor_noise: Array
+    sensor_noise: Array  # (n,) on an observed state, and so zero if there are `sensors`
+    sensors: Readings | None
+    start: Array | None  # (2, n)
+    delay: int
+    action_rate: Array  # (m,) infinite where there is no limit
     disturbance: Array
     measurement_noise: Array
     measurement_key: str | None
@@ -101,6 +119,20 @@ class Declaration:
     @property
     def n_actions(self) -> int:
         return len(self.action_low)
+
+    @property
+    def n_readings(self) -> int:
+        return self.n_states if self.sensors is None else len(self.sensors.names)
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the state in which an action takes effect is not observed."""
+        return self.sensors is not None or self.delay > 0
+
+    @cached_property
+    def ramps(self) -> bool:
+        """Whether an action's rate limit can bind."""
+        return bool(np.isfinite(self.action_rate).any())
 
     @property
     def choices(self) -> Array:

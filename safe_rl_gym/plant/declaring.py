@@ -15,15 +15,25 @@ from safe_rl_gym.plant.arguments import (
     Limits,
     as_amounts,
     as_angles,
+    as_delay,
     as_gain,
     as_limits,
     as_range,
+    as_rate,
     as_rows,
+    as_start,
     refuse_beyond,
 )
 from safe_rl_gym.plant.choices import as_choices, limits_of, straightened
-from safe_rl_gym.plant.declaration import Declaration, Options, Parameters
-from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES, MAX_PARAMETERS, MAX_STATES
+from safe_rl_gym.plant.declaration import Declaration, Options, Parameters, Readings
+from safe_rl_gym.plant.sizes import (
+    MAX_ACTIONS,
+    MAX_FENCES,
+    MAX_LOOP,
+    MAX_PARAMETERS,
+    MAX_READINGS,
+    MAX_STATES,
+)
 from safe_rl_gym.plant.world import WorldSymbols
 from safe_rl_gym.tracing.trace import trace
 
@@ -95,9 +105,10 @@ def declare(
     refuse_beyond(fences.numel(), MAX_FENCES, "values of constraints(x, u, p)")
     if choices is not None:
         result = straightened(result, tracer.u, choices, amounts_or_zero("disturbance", m))
+    sensors = _readings(tracer, options, names)
     world, result, drives = around.separate(result, fences, options.get("context_from"))
     x, u, unknown = tracer.x, tracer.u, ca.vertcat(tracer.p, around.signals)
-    return Declaration(
+    declared = Declaration(
         equations=ca.Function("equations", [x, u, ca.vertcat(unknown, drives)], [result], {"cse": True}),
         fences=ca.Function("fences", [x, u, unknown, around.context, around.time], [fences], {"cse": True}),
         world=world,
@@ -120,7 +131,11 @@ def declare(
         operating_low=states[0],
         operating_high=states[1],
         model_error=amounts("model_error", n),
-        sensor_noise=amounts_or_zero("sensor_noise", n),
+        sensor_noise=np.zeros(n) if sensors else amounts_or_zero("sensor_noise", n),
+        sensors=sensors,
+        start=as_start(options.get("start"), n),
+        delay=as_delay(options.get("delay")),
+        action_rate=as_rate(options.get("action_rate"), action_high - action_low),
         disturbance=amounts_or_zero("disturbance", m),
         measurement_noise=amounts_or_zero("measurement_noise", n),
         measurement_key=options.get("measurement_key"),
@@ -134,6 +149,40 @@ def declare(
         state_from_observation=options.get("state_from_observation"),
         state_names=names,
     )
+    if declared.ramps and choices is not None:
+        raise ProblemError(
+            "action_rate is for continuous actions: leave it out, or leave out discrete_actions"
+        )
+    looped = n * (1 + declared.estimated) + m * declared.ramps
+    refuse_beyond(
+        looped, MAX_LOOP, "states, counted twice with sensors or a delay, and actions with a rate limit"
+    )
+    return declared
+
+
+def _readings(tracer: "_Tracer", options: Options, state_names: tuple[str, ...]) -> Readings | None:
+    sensors = options.get("sensors")
+    if sensors is None and options.get("sensor_std") is None:
+        if options.get("sensor_names") is not None:
+            raise ProblemError("sensor_names names the values of sensors(x, p), and none is given")
+        return None
+    if options.get("measurement_key") is not None:
+        raise ProblemError(
+            "with `sensors` or sensor_std, learning works from the readings: leave out measurement_key"
+        )
+    function = tracer.sensors(sensors or (lambda x, p: x))
+    values = ca.vertsplit(function(tracer.x, tracer.p))
+    refuse_beyond(r := len(values), MAX_READINGS, "readings")
+    known = {
+        each.element_hash(): name for each, name in zip(ca.vertsplit(tracer.x), state_names, strict=True)
+    }
+    unnamed = [known.get(each.element_hash(), f"sensors[{j}]") for j, each in enumerate(values)]
+    names = tuple(map(str, options.get("sensor_names") or unnamed))
+    if len(names) != r:
+        raise ProblemError(f"sensor_names must have {r} entries, got {len(names)}")
+    given = (as_amounts(options.get(key), r, key) for key in ("sensor_noise", "sensor_std"))
+    noise, deviation = (np.zeros(r) if each is None else each for each in given)
+    return Readings(function, noise, deviation, names)
 
 
 def needs_arguments(function: Callable[..., Any], count: int) -> bool:
@@ -201,6 +250,19 @@ class _Tracer:
     def of_everything(self, function: Callable[..., Any], name: str) -> Symbolic:
         p = self._middles | self._unknown | self._around.known
         return trace(function, name, self.x, self.u, p, limits=[self._states, self._actions, self._limits])
+
+    def sensors(self, sensors: Callable[..., Any]) -> ca.Function:
+        p = self._middles | self._unknown | self._around.known
+        readings = trace(sensors, "sensors(x, p)", self.x, p, limits=[self._states, self._limits])
+        function = ca.Function("sensors", [self.x, self.p], [readings], {"allow_free": True})
+        if function.has_free():
+            raise ProblemError(
+                "sensors(x, p) reads a signal, the context or the time, but it may read only the states and the "
+                "parameters: declare what else moves a reading as its sensor_noise"
+            )
+        if not readings.numel():
+            raise ProblemError("sensors(x, p) returns no reading")
+        return function
 
     def law(self, law: Callable[..., Any] | None) -> ca.Function | None:
         if law is None:

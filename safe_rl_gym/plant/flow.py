@@ -6,7 +6,7 @@ from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import Lanes, at, either, larger, run_kernel, spread
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.numerics.vector_code import LANES
-from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_MIXES, MAX_STATES
+from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_LOOP, MAX_MIXES, MAX_STATES
 
 _LEAST_LOOKS = 6  # within a tick, as a path may cross its chord in the middle
 
@@ -39,9 +39,9 @@ class Stepper(Record):
 class Affine(Record):
     """A state within `remainder` of value + slopes @ (inputs - their centre)."""
 
-    value: Annotated[Array, MAX_STATES, LANES]
-    remainder: Annotated[Array, MAX_STATES, LANES]
-    slopes: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # an odd width spares the cache
+    value: Annotated[Array, MAX_LOOP, LANES]  # a certificate appends its backup's memory
+    remainder: Annotated[Array, MAX_LOOP, LANES]
+    slopes: Annotated[Array, MAX_LOOP, MAX_INPUTS + 1, LANES]  # an odd width spares the cache
 
 
 class Flow(Record):

@@ -16,8 +16,21 @@ from safe_rl_gym.plant.sizes import (
     MAX_LIMITS,
     MAX_MIXES,
     MAX_PARAMETERS,
+    MAX_READINGS,
     MAX_STATES,
 )
+
+
+class Sensing(Record):
+    """See `plant.sensors`."""
+
+    count: int
+    values: int  # the kernels' addresses
+    enclosure: int
+    noise: Annotated[Array, MAX_READINGS]
+    deviation: Annotated[Array, MAX_READINGS]
+    wraps: Annotated[Indices, MAX_READINGS]
+    plain: Annotated[Indices, MAX_READINGS]
 
 
 class Model(Record):
@@ -38,6 +51,11 @@ class Model(Record):
     constraints: Annotated[Array, MAX_CONSTRAINTS, MAX_STATES]
     reading: Annotated[Array, MAX_STATES]  # the most by which one is off
     disturbance: Annotated[Array, MAX_ACTIONS]
+    rounding: Annotated[Array, MAX_ACTIONS]  # the part of that which is in the action as sent
+    delay: int  # at most a tick's stride
+    ramps: int  # whether any action has a `rate`
+    rate: Annotated[Array, MAX_ACTIONS]
+    sensing: Sensing  # only if the state is estimated
     ranges: Annotated[Array, 2, MAX_PARAMETERS]
     # How much each coefficient, over its declared range, bends each state's step. See `lay_out`.
     influence: Annotated[Array, MAX_PARAMETERS, MAX_STATES]
@@ -72,15 +90,15 @@ def limit_value(model: Model, limit: int, z: Array) -> float:
 
 
 @native
-def excess_of_reading(model: Model, state: Array, doubt: float) -> float:
-    """By how much a state breaks its limits, in scales, when `doubt` times a reading's error is added."""
+def excess_of_reading(model: Model, state: Array, errors: Array, doubt: float) -> float:
+    """By how much a state breaks its limits, in scales, when `doubt` times its `errors` are added."""
     most = -np.inf
     for limit in range(model.limits):
         if model.n <= limit < model.n + model.m:
             continue
-        error = model.reading[limit] if limit < model.n else 0.0
+        error = errors[limit] if limit < model.n else 0.0
         for i in range(model.n if limit >= model.n else 0):
-            error += abs(model.constraints[limit - model.n - model.m, i]) * model.reading[i]
+            error += abs(model.constraints[limit - model.n - model.m, i]) * errors[i]
         value, low, high = limit_value(model, limit, state), model.low[limit], model.high[limit]
         if limit < model.n and doubt < 0:  # a state may rest on the end of the range that it keeps by itself
             low, high = max(low, model.assumed[0, limit]), min(high, model.assumed[1, limit])
@@ -91,6 +109,9 @@ def excess_of_reading(model: Model, state: Array, doubt: float) -> float:
 @native
 def whole_turns(model: Model, i: int, difference: float) -> float:
     """The part of a difference in a state that a reading cannot show."""
-    return (
-        math.tau * np.floor(difference / math.tau + 0.5) if model.wraps[i] and abs(difference) < 1e15 else 0.0
-    )
+    return nearest_turns(difference) if model.wraps[i] else 0.0
+
+
+@native
+def nearest_turns(angle: float) -> float:
+    return math.tau * np.floor(angle / math.tau + 0.5) if abs(angle) < 1e15 else 0.0

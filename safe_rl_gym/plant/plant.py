@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import casadi as ca
 import numpy as np
@@ -18,6 +18,7 @@ from safe_rl_gym.plant.equilibria import Equilibria
 from safe_rl_gym.plant.roaming import find_assumed, find_world, signals_of
 from safe_rl_gym.plant.scales import drive_far, find_reach, find_scale, lqr_gain
 from safe_rl_gym.plant.scene_kernels import SceneKernels
+from safe_rl_gym.plant.sensors import Sensors, check_revealed, find_hidden, find_start, find_wraps
 from safe_rl_gym.plant.symmetry import check_angles, find_periods, find_symmetries
 
 FLOAT32_ROUNDING = 2e-7  # of a value: a few roundings, as a simulator may also compute in float32
@@ -26,6 +27,7 @@ _FAR, _FAR_ALONG_SYMMETRY = 6, 1000  # in scales: how far a state without limits
 # Slopes are taken over these shares of a scale, so that a dead band or dry friction does not mislead them.
 STATE_SECANT, ACTION_SECANT = 0.04, 0.3
 _CORNERS = 16
+_LOOKS = 8  # points at which the sensors are tested, as a heading shows only in motion
 _EQUILIBRIA, _EQUILIBRIA_PER_ACTION = 60, 40
 _VALUES_ALONG_RANGE = 9
 _WORLD_STEPS = 20  # of its signals' effect, which stand for the `reach` of a state of the world
@@ -52,6 +54,7 @@ class Plant:
     declared_box: (3, k) their lows, highs and estimates before any data.
     modulation: how a law sends discrete actions. For continuous ones it changes nothing.
     step: the plant over one sampling period.
+    sensors, start: what is read of it, and (2, n) where a reset leaves it, if there are declared sensors.
     """
 
     def __init__(
@@ -125,12 +128,19 @@ class Plant:
         largest = np.nan_to_num(np.abs([self.low, self.high]), posinf=0).max(axis=0)
         largest = np.where(np.isfinite(self.high - self.low), largest, np.maximum(largest, far))
         self.rounding = np.minimum(FLOAT32_ROUNDING * largest, _MOST_ROUNDING * self.scale)
+        self.sensors = self._find_sensors(low, high)
+        self.start = None if declared.sensors is None else find_start(declared, self.sensors)
 
     @property
     def along_ranges(self) -> Array:
         """(k, values, k) the nominal plant, with each coefficient in turn moved along its range."""
         grid = np.linspace(self.coefficients.ranges[0], self.coefficients.ranges[1], _VALUES_ALONG_RANGE)
         return np.where(np.eye(self.k, dtype=bool)[:, None], grid, self.nominal)
+
+    @property
+    def shiftable(self) -> NDArray[np.bool_]:
+        """(n,) the symmetric states along which the sensors stay alike too, so that one backup serves everywhere."""
+        return self.symmetric & ~self.sensors.bent
 
     def with_ranges(self, ranges: Array) -> "Plant":
         """A copy for coefficients in other ranges (2, k). It shares the compiled equations and the equilibria."""
@@ -181,6 +191,26 @@ class Plant:
         gaps = np.abs((halfway[:, None] - rests) / self.scale)[..., places].max(axis=2).min(axis=1)
         return bool((gaps <= _GAP * spans.max() + 1e-6).all())
 
+    def _find_sensors(self, low: Array, high: Array) -> Sensors:
+        """Raises `ProblemError` if they hide a state everywhere between these points."""
+        declared, function, n = self.declared, self.coefficients.sensors, self.n
+        if declared.sensors is None:
+            return Sensors(function, declared.sensor_noise + self.rounding[:n], np.zeros(n), declared.angles)
+        z = np.vstack([self.anchor, np.random.default_rng(0).uniform(low, high, (_LOOKS, len(low)))])
+        wraps = find_wraps(declared, function, z[:, :n], self.nominal)
+        sensors = Sensors(function, declared.sensors.noise, declared.sensors.deviation, wraps)
+        slopes = [sensors.slopes(each[:n], self.nominal) for each in z]
+        hidden = [
+            find_hidden(
+                self._change(each, self.nominal) * self.scale[:n] / self.scale[:n, None], c * self.scale[:n]
+            )
+            for each, c in zip(z, slopes, strict=True)
+        ]
+        check_revealed(declared, min(hidden, key=np.sum))
+        size = np.abs(function(self.anchor[:n], self.nominal).full().ravel())
+        rounding = np.abs(slopes[0]) @ self.rounding[:n] + FLOAT32_ROUNDING * np.maximum(size, 1e-9)
+        return replace(sensors, noise=sensors.noise + rounding)
+
     def _measure(self, slopes: Array) -> None:
         n, half = self.n, (self.high - self.low)[self.n :] / 2
         if not np.isfinite(self.step.step_many(self.anchor, np.vstack([self.nominal, self.corners]))).all():
@@ -216,10 +246,17 @@ class Plant:
 
     def _fastest_mode(self) -> float:
         """Per step, at the anchor. Safety does not rest on it, as the integrator's error is allowed for."""
-        f, n = self.coefficients.equations, self.n
+        matrices = [self._change(self.anchor, plant) for plant in self.corners]
+        return float(np.abs(np.linalg.eigvals(matrices)).max())
+
+    def _change(self, z: Array, coefficients: Array) -> Array:
+        """(n, n) the exact slopes of the state's change in a step, to first order."""
+        slopes = self._jacobian(z[: self.n], z[self.n :], np.r_[coefficients, self.expected]).full()
+        return np.nan_to_num(slopes, posinf=0, neginf=0)
+
+    @cached_property
+    def _jacobian(self) -> ca.Function:
+        f = self.coefficients.equations
         x, u, p = (ca.SX.sym("s", f.size1_in(i)) for i in range(3))
         rate = self.declared.dt * f(x, u, p) if self.declared.continuous else f(x, u, p) - x
-        jacobian = ca.Function("jacobian", [x, u, p], [ca.jacobian(rate, x)])
-        z = self.anchor
-        matrices = [jacobian(z[:n], z[n:], np.r_[plant, self.expected]).full() for plant in self.corners]
-        return float(np.abs(np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0))).max())
+        return ca.Function("jacobian", [x, u, p], [ca.jacobian(rate, x)])

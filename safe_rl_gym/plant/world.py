@@ -32,6 +32,7 @@ class World:
     context_from: Callable[..., Any] | None
     drives: ca.Function  # (context, time) -> their values
     timed: bool  # whether the equations or the constraints read the time
+    switches: int = 0  # the last so many signals stand for terms of the equations; see `plant.switches`
 
     @property
     def n_signals(self) -> int:

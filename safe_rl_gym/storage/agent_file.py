@@ -120,17 +120,20 @@ class Saved:
                     fingerprint.of_backups(problem, probes),
                 )
                 saved_backups = saved.numbers("backups", None, backups.shape[1])
-                memories = [
-                    read_memory(saved.under(f"plans.{i}"), writer, saved_backups, backups)
-                    for i in range(count)
-                ]
+                order, memories = self._order_of_coefficients(problem), []
+                for i in range(count):
+                    situation = core.learner.tracks[min(i, len(core.learner.tracks) - 1)].situation
+                    sent = situation.decided or situation.moment
+                    memories.append(
+                        read_memory(saved.under(f"plans.{i}"), writer, saved_backups, backups, order, sent)
+                    )
         if settings.update != saved_settings.update:
             for track in core.learner.tracks:
                 if track.current:
                     core.learner.adopt(track)
-        return Restored(
-            core, memories if (settings, core.guard.dtype) == (saved_settings, saved_dtype) else []
-        )
+        if (settings, core.guard.dtype) != (saved_settings, saved_dtype):
+            memories = [Memory.empty(each.step, each.senses) for each in memories] * core.perception.remembers
+        return Restored(core, memories)
 
     def _restore_learner(self, core: Core) -> None:
         saved, order = Checked(self.arrays).under("learner"), self._order_of_coefficients(core.problem)

@@ -26,6 +26,10 @@ class Checked:
         self.require((array >= least).all(), name, f"is NaN, or below {least}")
         return array
 
+    def readings(self, name: str, size: int) -> Array:
+        """A vector in which NaN stands for one that is missing."""
+        return np.array(self._get(name, "f", (size,)), np.float64)
+
     def optional(self, name: str, size: int) -> Array | None:
         """A vector, which is saved empty if there is none."""
         return None if self.arrays[self.prefix + name].shape == (0,) else self.numbers(name, size)

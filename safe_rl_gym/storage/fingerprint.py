@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from safe_rl_gym.backups.backup import Backup
 from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.problem import Problem
 
 PROBES = 8
@@ -13,6 +15,10 @@ SINCE_FORMAT_2 = (
     "angles",
     "constraints(x, u, p)",
     "discrete_actions",
+    "sensors",
+    "start",
+    "delay",
+    "action_rate",
 )
 
 
@@ -40,6 +46,10 @@ def of_declaration(problem: Problem, probes: Array) -> dict[str, Array]:
         "angles": np.flatnonzero(declared.angles).astype(float),
         "constraints(x, u, p)": declared.sample_fences(probes).ravel(),
         "discrete_actions": declared.choices.ravel(),
+        "sensors": _of_sensors(declared, probes[:, :n]),
+        "start": np.zeros(0) if problem.plant.start is None else problem.plant.start,
+        "delay": np.array([declared.delay][: declared.delay > 0], float),
+        "action_rate": declared.action_rate if declared.ramps else np.zeros(0),
         "state_limits": np.array([declared.state_low, declared.state_high]),
         "action_limits": np.array([declared.action_low, declared.action_high]),
         "constraints": np.column_stack([declared.constraint_rows, declared.constraint_bounds]),
@@ -56,6 +66,13 @@ def of_declaration(problem: Problem, probes: Array) -> dict[str, Array]:
     } | {
         name: np.zeros(0) if getattr(declared, name) is None else getattr(declared, name) for name in optional
     }
+
+
+def _of_sensors(declared: Declaration, states: Array) -> Array:
+    if declared.sensors is None:
+        return np.zeros(0)
+    readings = declared.sensors.function(states.T, declared.parameter_high).full()
+    return np.column_stack([np.nan_to_num(readings), declared.sensors.noise, declared.sensors.deviation])
 
 
 def of_coefficients(problem: Problem) -> Array:
@@ -82,10 +99,22 @@ def of_backups(problem: Problem, probes: Array) -> Array:
                 backup.offset,
                 (actions if backup.own else nothing).ravel(),
                 shared,
+                _of_memory(problem, backup),
             ]
             for backup in problem.backups
         ]
     )
+
+
+def _of_memory(problem: Problem, backup: Backup) -> Array:
+    """Of the same length for each backup."""
+    n, m, numbers = (
+        problem.n_states,
+        problem.n_actions,
+        np.concatenate([part.ravel() for part in backup.memory]),
+    )
+    length = m * m + n * (n + m + problem.declared.n_readings) * problem.declared.estimated
+    return np.pad(numbers, (0, length - len(numbers)))
 
 
 def alike(saved: np.ndarray, value: Array) -> bool:

@@ -6,8 +6,11 @@ import numpy as np
 
 from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.decision import PerformancePlan
+from safe_rl_gym.numerics.arrays import Indices
+from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
-from safe_rl_gym.storage.checked import MAX_COUNT, Checked
+from safe_rl_gym.storage.checked import MAX_COUNT, Checked, prefixed
+from safe_rl_gym.storage.senses import read_senses, write_senses
 
 # Both tables go by the last part of a field's name in `Plans`. A single float needs no entry.
 USED_SHAPES = {
@@ -16,7 +19,7 @@ USED_SHAPES = {
     "tube_high": ("steps", "states"),
     "low": ("states",),
     "high": ("states",),
-    "turns": ("states",),
+    **dict.fromkeys(("turns", "estimate", "bias"), ("states",)),
     "extra": ("limits",),
     **dict.fromkeys(("action", "owed", "unsent", "wanted", "applied", "swing"), ("actions",)),
 }
@@ -25,7 +28,7 @@ LARGEST_VALUES = {
     "steps": "steps",
     **dict.fromkeys(("engaged", "holds", "has_start"), "flag"),
     **dict.fromkeys(("age", "first_try", "loyal", "premise", "step"), "count"),
-    **dict.fromkeys(("corrections", "reversals", "unhindered"), "count"),
+    **dict.fromkeys(("corrections", "reversals", "unhindered", "unchecked"), "count"),
 }
 _SAME_LAW = 1e-9  # relative. A plan's offsets go with its very gain
 
@@ -48,12 +51,15 @@ def write_memory(core: Core, memory: Memory) -> dict[str, np.ndarray]:
     if performance is None or not all(np.isfinite(part).all() for part in performance):
         n, m = core.problem.n_states, core.problem.n_actions
         performance = PerformancePlan(np.zeros((0, n + m)), np.zeros((0, n, n)))
-    arrays["step"] = np.array(memory.step)
+    arrays["step"], arrays["has_senses"] = np.array(memory.step), np.array(memory.senses is not None)
+    arrays |= prefixed("senses", write_senses(memory.senses)) if memory.senses else {}
     return arrays | {f"performance.{name}": np.array(part) for name, part in performance._asdict().items()}
 
 
-def read_memory(saved: Checked, core: Core, saved_backups: np.ndarray, backups: np.ndarray) -> Memory:
-    """`core` has the saved settings. The backups are rows of `fingerprint.of_backups`."""
+def read_memory(
+    saved: Checked, core: Core, saved_backups: np.ndarray, backups: np.ndarray, order: Indices, sent: Moment
+) -> Memory:
+    """`core` has the saved settings. The backups are rows of `fingerprint.of_backups`. See also `read_senses`."""
     plans, n, m = Memory.empty().plans, core.problem.n_states, core.problem.n_actions
     most = {
         "last backup": len(saved_backups) - 1,
@@ -94,7 +100,12 @@ def read_memory(saved: Checked, core: Core, saved_backups: np.ndarray, backups: 
         if index >= len(backups) or not np.allclose(saved_backups[index], backups[index], _SAME_LAW, 0):
             plans = Memory.empty().plans
     performance = PerformancePlan(stages, covariances, saved.count("performance.astray"))
-    return Memory(plans, performance if len(stages) else None, saved.count("step"))
+    senses = (
+        read_senses(saved.under("senses"), core.problem.plant, order, sent)
+        if saved.flag("has_senses")
+        else None
+    )
+    return Memory(plans, performance if len(stages) else None, saved.count("step"), senses=senses)
 
 
 def _used(core: Core, plans: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

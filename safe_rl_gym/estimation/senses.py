@@ -1,0 +1,84 @@
+"""One environment's readings and actions, as far as its next decision needs them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from safe_rl_gym.estimation.joint_set import new_set
+from safe_rl_gym.numerics.arrays import FAR, Array, Indices
+from safe_rl_gym.plant.context import Context, Moment
+from safe_rl_gym.plant.plant import Plant
+
+# The steps for which a reading has not changed, its misses in those, and its misses in a row.
+UNCHANGED, WHILE_UNCHANGED, IN_A_ROW = range(3)
+
+
+@dataclass(eq=False)
+class Senses:
+    actions: Array  # (delay + 1, m) the last that were sent, oldest first. All but the oldest are under way
+    reading: Array  # (r,) the latest
+    heard: Array  # (r,) what a backup may take for it
+    estimate: Array  # (2, n) of the present state, and its radius
+    following: Array  # (2, n) with a delay, a box around the next one
+    # With sensors, the set and its frame; see `joint_set` and `updates`.
+    frame: Array
+    points: Array
+    added: Indices  # the generators so far, and at the last renewal of the coefficients
+    record: Indices  # (3, r) for each sensor, in the rows named above
+    moment: Moment  # at which the last action was sent
+    foreseen: tuple[Context, Array, Array] | None = None  # what `look_ahead` found, in that context
+    begun: bool = False  # whether there has been a reading
+    waiting: bool = False  # whether the last action's step has yet to be taken in
+    broken: bool = False  # whether the last step went as no plan allowed
+    unsure: int = 0  # for so many steps, nothing rests on the estimate
+    vague: int = 0  # the steps for which the set has been too wide to use
+
+    @classmethod
+    def at_reset(cls, plant: Plant) -> "Senses":
+        n, r, k = plant.n, len(plant.sensors), plant.k * plant.declared.estimated
+        return cls(
+            actions=np.tile(resting_action(plant), (plant.declared.delay + 1, 1)),
+            reading=np.zeros(r),
+            heard=np.zeros(r),
+            estimate=np.zeros((2, n)),
+            following=np.outer([-FAR, FAR], np.ones(n)),
+            frame=np.zeros((2, n + k)),
+            points=new_set(n, k) if plant.declared.estimated else np.zeros((0, 0)),
+            added=np.zeros(2, np.int64),
+            record=np.zeros((3, r), np.int64),
+            moment=Moment(plant.declared.world.context),
+        )
+
+    @property
+    def doubted(self) -> bool:
+        """Whether the plant may have left the set."""
+        return self.unsure > 0 or max(self.record[IN_A_ROW].tolist()) > 1
+
+    def suits(self, plant: Plant) -> bool:
+        """Native code checks no index."""
+        own = vars(Senses.at_reset(plant)).items()
+        return all(
+            getattr(self, name).shape == each.shape for name, each in own if isinstance(each, np.ndarray)
+        )
+
+    def shows(self, reading: Array) -> bool:
+        return self.begun and self.reading.tobytes() == reading.tobytes()
+
+    def send(self, action: Array, moment: Moment) -> None:
+        self.actions[:-1] = self.actions[1:]
+        self.actions[-1], self.waiting, self.moment = action, True, moment
+
+    def copy(self) -> "Senses":
+        arrays: dict[str, Any] = {
+            name: value.copy() for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        return replace(self, **arrays)
+
+
+def resting_action(plant: Plant) -> Array:
+    """What is under way at a reset."""
+    action, choices = plant.anchor[plant.n :], plant.declared.choices
+    if not len(choices):
+        return action
+    return choices[np.linalg.norm((choices - action) / plant.scale[plant.n :], axis=1).argmin()]
