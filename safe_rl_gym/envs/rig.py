@@ -45,6 +45,7 @@ class CartPoleRig(ConstrainedEnv):
     mean_start = (-0.25, 0.0, 0.0, 0.0)
     start_standard_deviation, start_truncation = 0.005, 0.01
     readings = 2
+    has_references = False
 
     def __init__(
         self,
