@@ -53,13 +53,16 @@ class Bench:
 
     def certificate(self, code, first_try=0):
         """With each range covered whole, in every lane."""
-        certificate = unpack(code.rollout.Certificate.new(first_try=first_try))
+        certificate = unpack(code.rollout.Certificate.new(first_try=first_try, doubt=self.bounds.reading))
+        certificate.tick.size = self.law.size
         code.plants.lay_out(self.model, self.plant.declared_box, certificate.plants, False)
         return certificate
 
     def options(self, code, zonotopes=True):
-        low, high = self.declared.action_low, self.declared.action_high
-        return unpack(code.plan.Options.new(zonotopes=zonotopes, low=low, high=high))
+        limits = [self.declared.action_low, self.declared.action_high]
+        options = unpack(code.plan.Options.new(zonotopes=zonotopes, limits=limits))
+        code.plan.open_window(self.model, np.full(self.plant.m, np.nan), options)
+        return options
 
     def plan(self, code, inputs):
         return unpack(code.plan.Plan.new(steps=len(inputs) - 1, inputs=np.reshape(inputs, (len(inputs), -1))))
@@ -68,6 +71,25 @@ class Bench:
         options, certificate = self.options(code, zonotopes), self.certificate(code, first_try)
         plan, state = self.plan(code, inputs), np.array(state, float)
         return code.rollout.certify(self.model, self.law, options, plan, state, certificate)
+
+    def depart(self, code, reading, commitment, prediction):
+        box, reading = self.plant.declared_box, np.array(reading, float)
+        code.commitment.depart(self.model, box, reading, self.bounds.reading, commitment, prediction)
+
+    def arrive(self, code, reading, commitment, prediction):
+        given, reading = (self.model, self.law, self.options(code)), np.array(reading, float)
+        code.commitment.arrive(
+            *given, reading, self.bounds.reading, reading, commitment, prediction.flow, np.zeros(len(reading))
+        )
+
+    def tail_is_shown(self, code, certificate, offset, patience):
+        """On the box that the certificate's tail holds."""
+        given = self.model, self.law
+        parts = certificate.plants, certificate.tube, certificate.tick, certificate.tail
+        return (
+            code.tail_box.enclose_box(*given, np.array([offset]), *parts)
+            and code.tail.stays_safe(*given, *parts, patience) == code.tail.SHOWN
+        )
 
     def action(self, reading, offset=0.0):
         wanted = self.gain @ np.array(reading) if self.gain else self.declared.backup(reading).full().ravel()

@@ -57,9 +57,9 @@ def fall_back_pays_what_it_owes(code):
     plan = plant.plan(code, [0.5, -0.5, 0.62])
     assert steps.commit(model, law, options, plan, state, plant.certificate(code), commitment)
     for age in range(1, 60):
-        steps.depart(model, plant.plant.declared_box, state, commitment, prediction)
+        plant.depart(code, state, commitment, prediction)
         state = plant.step(state, commitment.action[:1])
-        steps.arrive(model, law, options, state, commitment, prediction.flow, np.zeros(2))
+        plant.arrive(code, state, commitment, prediction)
         unpaid += (K @ state + 0.62 if age > 1 else -0.5) - commitment.action[0]
         assert commitment.holds and commitment.action[0] in CHOICES and abs(unpaid) <= RIPPLE + 1e-9
 

@@ -20,8 +20,9 @@ def tick_holds_true_steps(code, name, centre, radius, guided=False, samples=60):
     tick, tube, plants, flow = certificate.tick, certificate.tube, certificate.plants, certificate.tick.flow
     fill_tube(code, plant, tube, centre, generators)
     low, high = declared.parameter_ranges
-    flow.centre[: model.tick.inputs] = np.r_[centre, np.zeros(m), (low + high) / 2][:, None]
-    flow.radius[: model.tick.inputs] = np.r_[tube.radius[:n, 0], np.zeros(m), (high - low) / 2][:, None]
+    flow.centre[n + m : model.tick.inputs] = (low + high)[:, None] / 2
+    flow.radius[n + m : model.tick.inputs] = (high - low)[:, None] / 2
+    frame_tube(code, plant, tick, tube)
     code.tick.enclose_law(model, plant.law, np.zeros(m), tick)
     for j in range(m + model.mixes):
         tick.swing[j] = code.sets.reach(tube, tick.gain, j)
@@ -59,6 +60,11 @@ def fill_tube(code, plant, tube, centre, generators):
         tube.vector[:n] = np.array(generator)[:, None]
         code.sets.add_generator(tube, plant.law.metric, True)
     code.sets.finish(tube, plant.law.metric)
+
+
+def frame_tube(code, plant, tick, tube):
+    for i in range(tube.n):
+        code.tick.set_box(plant.model, tick, i, tube.centre[i], tube.radius[i])
 
 
 def set_holds_its_zonotope(code, capacity):

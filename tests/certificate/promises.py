@@ -77,8 +77,7 @@ def tail_is_true(code, name, starts, boxes, offsets=(0,), middles=(0,)):
         fill_tube(code, plant, tube, start, [])
         tail.high[: len(box)] = np.add(middle, box)[:, None]
         tail.low[: len(box)] = np.subtract(middle, box)[:, None]
-        arguments = plant.model, plant.law, np.array([offset]), certificate.plants, tube, certificate.tick
-        if code.tail.stays_safe(*arguments, tail, 120) == code.tail.SHOWN:
+        if plant.tail_is_shown(code, certificate, offset, 120):
             shown += 1
             stays_within_limits(plant, start, [None, offset], 100)
     if not shown:
@@ -125,15 +124,15 @@ def fall_back_follows_its_plan(code):
     assert not commitment.holds
     assert commit(plant.plan(code, inputs), reading, plant.certificate(code), commitment)
     for age in range(1, 120):
-        steps.depart(model, plant.plant.declared_box, reading, commitment, prediction)
+        plant.depart(code, reading, commitment, prediction)
         side = rng.choice([-1, 1])
         state = plant.step(state, commitment.action[:1] + side * PUSH, [side * WIND]) + side * ERROR
         reading = state + side * READING
-        steps.arrive(model, law, options, reading, commitment, prediction.flow, np.zeros(2))
+        plant.arrive(code, reading, commitment, prediction)
         assert commitment.holds
         assert np.allclose(commitment.action[:1], plant.action(reading, inputs[min(age, 3)]))
-    steps.depart(model, plant.plant.declared_box, reading, commitment, prediction)
-    steps.arrive(model, law, options, reading + 0.5, commitment, prediction.flow, np.zeros(2))
+    plant.depart(code, reading, commitment, prediction)
+    plant.arrive(code, reading + 0.5, commitment, prediction)
     assert not commitment.holds
 
 

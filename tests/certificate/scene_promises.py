@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from tests.certificate.bench import edge
-from tests.certificate.enclosures import fill_tube
+from tests.certificate.enclosures import fill_tube, frame_tube
 from tests.certificate.plain import unpack
 from tests.certificate.scenes import enter, extremes, keeps_everything, path, runs, scene
 
@@ -35,7 +35,7 @@ def fences_hold_true_steps(code, name, centres, radius, offsets, swept=False):
     tick, tube, flow = certificate.tick, certificate.tube, certificate.tick.flow
     for centre, offset in zip(centres, offsets, strict=True):
         fill_tube(code, plant, tube, centre, np.diag(radius))
-        flow.centre[:n], flow.radius[:n] = tube.centre[:n], tube.radius[:n]
+        frame_tube(code, plant, tick, tube)
         flow.radius[n + 1 : n + 1 + len(low)] = -low[:, None]
         code.scene.allow_for_signals(model.scene, flow)
         code.tick.enclose_law(model, plant.law, [offset], tick)
@@ -107,8 +107,7 @@ def try_tail(code, plant, start, radius, low, high, offset=0.0, bulge=0.0):
     code.scene.allow_for_signals(plant.model.scene, tick.flow)
     tail.low[: len(low)], tail.high[: len(low)] = np.array(low)[:, None], np.array(high)[:, None]
     tail.guides, tail.guide_slack, tail.bulge[:] = 3, 1.05, bulge
-    outcome = code.tail.stays_safe(plant.model, plant.law, [offset], certificate.plants, tube, tick, tail, 60)
-    return tail if outcome == code.tail.SHOWN else None
+    return tail if plant.tail_is_shown(code, certificate, offset, 60) else None
 
 
 def region_holds_true_runs(code, name, cases, radius, when=-1.0):
@@ -178,9 +177,8 @@ class Committed:
             raise LookupError("the plan was refused, so nothing was tested")
 
     def step(self, reading, following):
-        steps, box, flow = self.code.commitment, self.plant.plant.declared_box, self.prediction.flow
-        steps.depart(self.plant.model, box, np.array(reading), self.commitment, self.prediction)
-        steps.arrive(*self.given, np.array(following), self.commitment, flow, np.zeros(len(reading)))
+        self.plant.depart(self.code, reading, self.commitment, self.prediction)
+        self.plant.arrive(self.code, following, self.commitment, self.prediction)
         return self.commitment.holds
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from safe_rl_gym.backups.backup import build_laws
+from safe_rl_gym.estimation.outset import usual_outset
 from safe_rl_gym.guard import Guard, Request
 from safe_rl_gym.guarded_step import CERTIFIED, UNCERTIFIED, Plans
 from safe_rl_gym.numerics.lanes import at, none_positive
@@ -19,7 +20,8 @@ GEOMETRIES = ["zonotope", "ellipsoid"]
 
 def make_guard(plant, geometry):
     models, laws = plant.bounds.build(False), build_laws([plant.backup])
-    return Guard(models, laws, (plant.backup,), Settings(geometry=geometry), np.float64)
+    usual = usual_outset(plant.bounds.reading, plant.plant.m, plant.plant.n)
+    return Guard(models, laws, (plant.backup,), Settings(geometry=geometry), np.float64, usual)
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
