@@ -83,7 +83,7 @@ def arrive(
         unwrapped[i] = state[i] + commitment.turns[i]
     commitment.age += 1
     if commitment.holds and law.observes and (commitment.age - model.delay) % model.tick.stride == 0:
-        _take_readings(model, law, readings, unwrapped, commitment, flow)
+        _take_readings(model, law, readings, state, commitment, flow)
     if commitment.holds and commitment.age % model.tick.stride == 0:
         plan = commitment.plan
         t = min(commitment.age // model.tick.stride, plan.steps)
@@ -107,10 +107,16 @@ def arrive(
 def _take_readings(
     model: Model, law: Law, readings: Array, state: Array, commitment: Commitment, flow: Flow
 ) -> None:
-    """Take the observer through its tick. The plan was certified for readings that come, so NaN ends it."""
+    """Take the observer through its tick. The plan was certified for readings that come, so NaN ends it.
+
+    They are on the turn from which the state was foreseen, and an angle may go through many during the delay. So
+    each gains just the turns that the plan's own add to it, which two lanes show.
+    """
     n, sensing = model.n, model.sensing
     for i in range(n + model.k):
         flow.point[i] = spread(state[i] if i < n else (model.ranges[0, i - n] + model.ranges[1, i - n]) / 2)
+    for i in range(n):
+        flow.point[i, 1] += commitment.turns[i]
     run_kernel(sensing.values, flow.point, flow.kernel_output)
     for i in range(n):
         total = commitment.bias[i]
@@ -120,7 +126,8 @@ def _take_readings(
             total += law.acts[i, j] * commitment.action[j]
         for j in range(sensing.count):
             if law.heeded[j]:
-                turns = nearest_turns(flow.kernel_output[j, 0] - readings[j]) if sensing.wraps[j] else 0.0
+                gained = flow.kernel_output[j, 1] - flow.kernel_output[j, 0]
+                turns = nearest_turns(gained) if sensing.wraps[j] else 0.0
                 total += law.heeds[i, j] * (readings[j] + turns)
         flow.point[i] = spread(total)
         commitment.holds &= total == total

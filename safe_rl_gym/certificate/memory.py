@@ -88,26 +88,22 @@ def _enclose_readings(model: Model, tick: Tick) -> None:
 
 @native
 def _observe(model: Model, law: Law, bias: Array, beta: float, tick: Tick) -> None:
-    n, m, flow, result, count = model.n, model.m, tick.flow, tick.flow.following, model.sensing.count
+    n, m, count = model.n, model.m, model.sensing.count
+    output, result = tick.flow.kernel_output, tick.flow.following
     for i in range(n):
         value = spread(bias[i])
         for source in range(n):
             value += law.keeps[i, source] * at(tick.centre, n + source)
             tick.closed[n + i, n + source], tick.seen[i, source] = spread(law.keeps[i, source]), spread(0)
         for j in range(count):
-            if law.heeds[i, j] != 0:
-                value, slopes = (
-                    value + law.heeds[i, j] * at(flow.kernel_output, j),
-                    2 * count + j * (n + model.k),
-                )
+            weight, slopes = law.heeds[i, j], 2 * count + j * (n + model.k)
+            if weight != 0:
+                value += weight * at(output, j)
                 for source in range(n):
-                    tick.seen[i, source] = at(tick.seen, i, source) + law.heeds[i, j] * at(
-                        flow.kernel_output, slopes + source
-                    )
+                    tick.seen[i, source] = at(tick.seen, i, source) + weight * at(output, slopes + source)
                 for p in range(model.k):
-                    result.slopes[n + i, n + m + p] = at(result.slopes, n + i, n + m + p) + law.heeds[
-                        i, j
-                    ] * at(flow.kernel_output, slopes + n + p)
+                    added = weight * at(output, slopes + n + p)
+                    result.slopes[n + i, n + m + p] = at(result.slopes, n + i, n + m + p) + added
         result.value[n + i] = value
         for j in range(m):
             _add_action(model, tick, n + i, j, law.acts[i, j])
@@ -118,7 +114,7 @@ def _observe(model: Model, law: Law, bias: Array, beta: float, tick: Tick) -> No
     for j in range(count):
         if law.heeded[j]:
             g, sensing = _new_residual(tick), model.sensing
-            error = at(flow.kernel_output, count + j) + sensing.noise[j] + beta * sensing.deviation[j]
+            error = at(output, count + j) + sensing.noise[j] + beta * sensing.deviation[j]
             for i in range(n):
                 tick.residual[g, n + i] = law.heeds[i, j] * error
 

@@ -103,14 +103,9 @@ def _begin(model: Model, law: Law, tube: Tube, tick: Tick, tail: Tail) -> int:
                 middle += weight * at(tick.centre, i)
                 clearance += abs(weight) * at(tail.bulge, i) if model.tick.stride > 1 and i < n else spread(0)
             tail.rows[row, i] = weight
-        # What the law wants has no limit, as that is clipped.
-        limit = (
-            row - boxed + n + model.m
-            if row >= boxed
-            else row
-            if row < n and not law.parked[row]
-            else NO_LIMIT
-        )
+        limit = row if row < n and not law.parked[row] else NO_LIMIT  # what the law wants is clipped
+        if row >= boxed:
+            limit = row - boxed + n + model.m
         _set_row(model, law, tick, tail, row, limit, middle, clearance)
     for end in range(2 * model.m * model.ramps):
         j, side = end // 2, 1.0 - 2 * (end % 2)

@@ -5,7 +5,7 @@ from typing import Annotated
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.plants import Plants
 from safe_rl_gym.certificate.sets import Tube, add_generator, finish, map_rows, reach, transform
-from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.numerics.arrays import FAR, Array
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, none_positive, run_kernel, smaller, spread
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
@@ -51,9 +51,8 @@ class Tick(Record):
     owes: int  # whether that may owe something already
     unshaped: Annotated[Array, MAX_ACTIONS, LANES]  # `inputs`, without what it owes before and after
     closed: Annotated[Array, MAX_LOOP, MAX_LOOP + 1, LANES]
-    seen: Annotated[
-        Array, MAX_STATES, MAX_STATES + 1, LANES
-    ]  # the estimate's slopes on the state that is read
+    # The observer's slopes on the state that it reads.
+    seen: Annotated[Array, MAX_STATES, MAX_STATES + 1, LANES]
     row: Annotated[Array, 1, MAX_LOOP + 1, LANES]
     sizes: Annotated[Array, MAX_LOOP + MAX_ACTIONS]  # of the new generators
     width: int  # how many inputs the plant was enclosed with slopes on
@@ -90,7 +89,7 @@ def enclose_law(model: Model, law: Law, offset: Array, tick: Tick) -> None:
     if law.own:
         for i in range(n):
             flow.kernel_input[i] = at(tick.centre, read + i)
-            flow.kernel_input[n + i] = at(tick.radius, read + i) + (0.0 if law.observes else model.reading[i])
+            flow.kernel_input[n + i] = at(tick.radius, read + i) + _misreading(model, law, i)
         run_kernel(law.own_enclosure, flow.kernel_input, flow.kernel_output)
     for j in range(m):
         wanted, noise = spread(direct_offset(m, law, offset, j)), spread(0)
@@ -103,9 +102,17 @@ def enclose_law(model: Model, law: Law, offset: Array, tick: Tick) -> None:
                 gain += at(flow.kernel_output, 2 * m + (i - read) * m + j)
             tick.gain[j, i] = gain
             if i < n:
-                noise += abs(gain) * model.reading[i]
+                noise += abs(gain) * _misreading(model, law, i)
         tick.wanted[j], tick.noise[j] = wanted, noise
     mix(model, tick)
+
+
+@native
+def _misreading(model: Model, law: Law, i: int) -> float:
+    """How far what the law reads may be from the loop's own entry. Nothing bounds a later estimate's error."""
+    if law.observes:
+        return 0.0
+    return FAR if model.sensing.count else model.reading[i]
 
 
 @native

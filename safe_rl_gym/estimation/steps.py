@@ -10,12 +10,13 @@ from safe_rl_gym.estimation.updates import (
     WILD,
     Updating,
     believe,
-    compare,
     enclose_sensors,
     fill_frame,
+    foretell,
     half_width,
     is_worth_renewing,
     middle,
+    nearest_reading,
     pass_step,
     renew_coefficients,
     tighten,
@@ -30,6 +31,7 @@ from safe_rl_gym.plant.scene import frame as frame_entry
 FITS, ABSENT, MISSES, WILDLY = range(4)  # what a reading does
 MISSED, VAGUE, LOST, BEYOND = 1, 2, 4, 8  # what `take_in` finds, as bits
 _WILDLY = 2.0  # times the most that was possible
+_ANY_ANGLE = 3.0  # the half-width of a start that is taken for a whole turn
 
 
 class Estimating(Record):
@@ -48,57 +50,82 @@ def take_in(
 
     With nothing `added`, the set starts as the frame. A reading that no point of the set could give is left out. If
     the caller `insist`s, the set is stretched to it instead, and nothing is learned. `heard` gets what a backup may
-    take for each reading, and `result` the estimate and its radius, (2, n).
+    take for each reading, on the estimate's turn, and `result` the estimate and its radius, (2, n).
     """
     model, scratch = models[0], scratches[0]
     work, joint, sensing, found = scratch.updating, scratch.updating.joint, model.sensing, 0
     joint.n, joint.size = model.n, model.n + model.k
     if not added[0]:
         fill_frame(frame, points, added, joint)
+        _face_readings(model, readings, frame, points, added, work)
     if len(action):
         enter(model.scene, context, step)
         pass_step(model, action, 0, frame, points, added, work)
     measure(points, joint)
     enclose_sensors(model, frame, work)
     for j in range(sensing.count):
-        verdicts[j], heard[j] = ABSENT, readings[j]
+        verdicts[j] = ABSENT
         if abs(readings[j]) < math.inf:
-            surprise, reach, variance = compare(model, j, readings[j], points, work)
+            expected, reach, variance = foretell(model, j, points, work)
+            miss = abs(nearest_reading(model, j, readings[j], expected) - expected)
             most = reach + sensing.noise[j] + WILD * math.sqrt(variance + sensing.deviation[j] ** 2)
-            verdicts[j] = (
-                WILDLY if abs(surprise) > _WILDLY * most else MISSES if abs(surprise) > most else FITS
-            )
+            verdicts[j] = WILDLY if miss > _WILDLY * most else MISSES if miss > most else FITS
             found |= MISSED * (verdicts[j] != FITS)
-            found |= LOST * (
-                sensing.wraps[j] != 0 and len(action) > 0 and most > math.pi
-            )  # which turn is it?
+            found |= LOST * (sensing.wraps[j] != 0 and math.tau - miss <= most)  # another turn fits too
             if insist and verdicts[j] != FITS:
-                _stretch(model, abs(surprise) / most, frame, points, added, work)
+                _stretch(model, miss / most, frame, points, added, work)
                 enclose_sensors(model, frame, work)
             if insist or verdicts[j] == FITS:
                 believe(model, j, readings[j], frame, points, added, work)
     found |= MISSED * (not tighten(frame, points, model.n if insist or found else joint.size, joint))
+    _drop_turns(model, frame, points)
+    enclose_sensors(model, frame, work)
     for j in range(sensing.count):
+        expected, reach, variance = foretell(model, j, points, work)
+        heard[j] = nearest_reading(model, j, readings[j], expected)
         if verdicts[j] == ABSENT or (verdicts[j] != FITS and not insist):
-            surprise, reach, variance = compare(model, j, 0.0, points, work)
             as_good = reach + beta * math.sqrt(variance) <= sensing.noise[j] + beta * sensing.deviation[j]
-            heard[j] = -surprise if as_good else math.nan
+            heard[j] = expected if as_good else math.nan
     if is_worth_renewing(frame, added, joint):
         renew_coefficients(frame, points, added, work)
         measure(points, joint)
-    for i in range(model.n):
-        if model.wraps[i] and model.periods[i]:
-            turns = nearest_turns(points[i, 0])
-            points[i, 0], frame[LOW, i], frame[HIGH, i] = (
-                points[i, 0] - turns,
-                frame[LOW, i] - turns,
-                frame[HIGH, i] - turns,
-            )
     _estimate(frame, points, beta, work, result[0], result[1])
     for i in range(model.n):
         found |= LOST * (not result[1, i] + work.joint.radius[i] + abs(points[i, 0]) < 1e100)
         found |= VAGUE * (result[1, i] > model.scale[i] and not model.roaming[i])
     return found | BEYOND * (excess_of_reading(model, result[0], result[1], -1.0) > 0)
+
+
+@native
+def _face_readings(
+    model: Model, readings: Array, frame: Array, points: Array, added: Indices, work: Updating
+) -> None:
+    """For an angle that may start anywhere, one turn is as good as another. Take that around its reading."""
+    for j in range(model.sensing.count):
+        if model.sensing.wraps[j] and abs(readings[j]) < math.inf:
+            enclose_sensors(model, frame, work)
+            expected = foretell(model, j, points, work)[0]
+            for i in range(model.n):
+                slope = work.joint.row[i]
+                if _comes_round(model, i) and half_width(frame, i) > _ANY_ANGLE and abs(slope) > 0.5:
+                    centre = middle(frame, i) + (readings[j] - expected) / slope
+                    frame[LOW, i], frame[HIGH, i] = centre - math.pi, centre + math.pi
+                    break
+            fill_frame(frame, points, added, work.joint)
+
+
+@native
+def _drop_turns(model: Model, frame: Array, points: Array) -> None:
+    for i in range(model.n):
+        if _comes_round(model, i):
+            turns = nearest_turns(points[i, 0])
+            points[i, 0] -= turns
+            frame[LOW, i], frame[HIGH, i] = frame[LOW, i] - turns, frame[HIGH, i] - turns
+
+
+@native
+def _comes_round(model: Model, i: int) -> bool:
+    return model.wraps[i] != 0 and model.periods[i] != 0
 
 
 @native

@@ -163,7 +163,7 @@ def _enclose(model: Model, action: Array, ahead: int, frame: Array, work: Updati
 
 @native
 def enclose_sensors(model: Model, frame: Array, work: Updating) -> None:
-    """On the frame, which `compare` and `believe` then find in the kernel's input."""
+    """On the frame, which `foretell` and `believe` then find in the kernel's input."""
     size, flow = work.joint.size, work.flow
     for i in range(size):
         flow.kernel_input[i], flow.kernel_input[size + i] = (
@@ -174,22 +174,21 @@ def enclose_sensors(model: Model, frame: Array, work: Updating) -> None:
 
 
 @native
-def compare(
-    model: Model, j: int, reading: float, points: Array, work: Updating
-) -> tuple[float, float, float]:
-    """How far a reading is above the centre's, the bound on that without its noise, and that part's variance."""
+def foretell(model: Model, j: int, points: Array, work: Updating) -> tuple[float, float, float]:
+    """A reading at the set's centre, how far the set's bounded part moves it, and the variance of the rest."""
     joint, output, count = work.joint, work.flow.kernel_output, model.sensing.count
-    surprise = reading - output[j, 0]
+    expected = output[j, 0]
     for i in range(joint.size):
         joint.row[i] = output[2 * count + j * joint.size + i, 0]
-        surprise += joint.row[i] * work.flow.kernel_input[i, 0]
+        expected -= joint.row[i] * work.flow.kernel_input[i, 0]
     centre, reach, variance = look_along(points, joint)
-    surprise -= centre
-    return (
-        surprise - (nearest_turns(surprise) if model.sensing.wraps[j] else 0.0),
-        reach + output[count + j, 0],
-        variance,
-    )
+    return expected + centre, reach + output[count + j, 0], variance
+
+
+@native
+def nearest_reading(model: Model, j: int, reading: float, expected: float) -> float:
+    """The same reading, on the turn of the expected one."""
+    return reading - nearest_turns(reading - expected) if model.sensing.wraps[j] else reading
 
 
 @native
@@ -197,7 +196,8 @@ def believe(
     model: Model, j: int, reading: float, frame: Array, points: Array, added: Indices, work: Updating
 ) -> None:
     sensing, i = model.sensing, model.sensing.plain[j]
-    surprise = compare(model, j, reading, points, work)[0]
+    expected = foretell(model, j, points, work)[0]
+    surprise = nearest_reading(model, j, reading, expected) - expected
     if i >= 0:
         read, error = points[i, 0] + surprise, sensing.noise[j] + WILD * sensing.deviation[j]
         frame[LOW, i] = min(max(frame[LOW, i], read - error), read + error)

@@ -68,6 +68,7 @@ def _range_of_switch(plant: Plant, i: int, term: Symbolic, inputs: Symbolic) -> 
     values = ca.Function("term", [inputs], [term])(points).full().ravel()
     if not np.ptp(values[np.abs(offsets) <= _NEAR * 1.01]) > _SHARP * np.ptp(values):
         return None
-    box = np.column_stack([[plant.low[i], plant.high[i]], declared.parameter_ranges]).clip(-FAR, FAR)
+    # Not only within the limits, as the estimator goes on beyond them.
+    box = np.column_stack([[-FAR, FAR], declared.parameter_ranges])
     ends = evaluate_bounds(inputs, term, *box)[:, 0]
     return ends if np.abs(ends).max() < FAR**0.5 else None
