@@ -13,6 +13,8 @@ from safe_rl_gym.plant.declaring import declare
 from safe_rl_gym.plant.plant import Plant
 from tests.certificate.plain import unpack
 
+BETA = 3.0
+
 
 def make_plant(equations, limits, force, dt=None, parameters=None, low=None, drifting=(), **options):
     """With symmetric limits, unless `low` is given. The equations are differential if there is a `dt`, else a step."""
@@ -30,16 +32,32 @@ def make_bounds(plant, stride=1, parked=None, creeping=None):
 
 
 class Bench:
-    """A plant under u = clip(gain @ x + offset), or under its own backup if there is no gain."""
+    """A plant under u = clip(gain @ x + offset), or under its own backup if there is no gain.
 
-    def __init__(self, equations, limits, force, gain, *, stride=1, parks=False, probed=False, **options):
+    With a rate limit, the gain may be followed by a lag. `doubt` and `bias` are the certificate's.
+    """
+
+    def __init__(
+        self,
+        equations,
+        limits,
+        force,
+        gain,
+        *,
+        stride=1,
+        parks=False,
+        probed=False,
+        doubt=None,
+        bias=0,
+        **options,
+    ):
         self.equations, self.gain, self.constraints = equations, gain, options.get("constraints")
         self.plant = plant = make_plant(equations, limits, force, **options)
         self.declared, n = plant.declared, plant.n
         home = Linearised(make_bounds(plant, stride), plant.anchor)
         stop = next(stops(home))
         if gain is not None:
-            scaled = np.array(gain) * plant.scale[:n] / plant.scale[n:, None]
+            scaled = np.array(gain) * plant.scale[: len(gain[0])] / plant.scale[n:, None]
             stop = Stop(Kind.BRAKE, scaled, np.zeros(plant.m))
         if parks:
             braked, parked, creeping = max(find_parked(plant, stop), key=lambda each: each.braked.sum())
@@ -48,19 +66,22 @@ class Bench:
         else:
             self.backup = settling_backup([home], stop, 0) or home.backup(stop.kind, 0, stop.gain, 10)
             self.backup = replace(self.backup, horizon=min(self.backup.horizon, 40))
-        self.bounds = home.bounds
+        self.bounds, self.sensors = home.bounds, options.get("sensors")
+        self.doubt, self.bias = self.bounds.reading if doubt is None else np.array(doubt), np.zeros(n) + bias
         self.model, self.law = unpack(self.bounds.build(probed)), unpack(build_laws([self.backup]))
 
     def certificate(self, code, first_try=0):
         """With each range covered whole, in every lane."""
-        certificate = unpack(code.rollout.Certificate.new(first_try=first_try, doubt=self.bounds.reading))
+        certificate = unpack(
+            code.rollout.Certificate.new(first_try=first_try, doubt=self.doubt, bias=self.bias)
+        )
         certificate.tick.size = self.law.size
         code.plants.lay_out(self.model, self.plant.declared_box, certificate.plants, False)
         return certificate
 
     def options(self, code, zonotopes=True):
         limits = [self.declared.action_low, self.declared.action_high]
-        options = unpack(code.plan.Options.new(zonotopes=zonotopes, limits=limits))
+        options = unpack(code.plan.Options.new(zonotopes=zonotopes, limits=limits, beta=BETA))
         code.plan.open_window(self.model, np.full(self.plant.m, np.nan), options)
         return options
 
@@ -86,10 +107,11 @@ class Bench:
         """On the box that the certificate's tail holds."""
         given = self.model, self.law
         parts = certificate.plants, certificate.tube, certificate.tick, certificate.tail
-        return (
-            code.tail_box.enclose_box(*given, np.array([offset]), *parts)
-            and code.tail.stays_safe(*given, *parts, patience) == code.tail.SHOWN
-        )
+        if not code.tail_box.enclose_box(*given, np.array([offset]), *parts):
+            return False
+        if self.law.size > self.plant.n:
+            code.memory.close_loop(*given, self.bias, BETA, certificate.tick)
+        return code.tail.stays_safe(*given, *parts, patience) == code.tail.SHOWN
 
     def action(self, reading, offset=0.0):
         wanted = self.gain @ np.array(reading) if self.gain else self.declared.backup(reading).full().ravel()

@@ -15,9 +15,13 @@ from safe_rl_gym.numerics.vector_code import LANES
 
 ROOT = Path(safe_rl_gym.__file__).parent
 KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-PLANT_MODULES = ("flow", "model", "scene")
+ELSEWHERE = {
+    **{name: f"plant.{name}" for name in ("flow", "model", "scene")},
+    **{name: f"estimation.{name}" for name in ("joint_set", "updates", "steps")},
+    "qp": "numerics.qp",
+}
 STAND_INS = {
-    "numerics.native": SimpleNamespace(Record=Record, native=lambda f: f, entry=lambda f: f),
+    "numerics.native": SimpleNamespace(Record=Record, native=lambda f: f, entry=lambda f: f, call_back=None),
     "numerics.lanes": SimpleNamespace(
         Lanes=np.ndarray,
         at=lambda array, *index: array[index].copy(),
@@ -34,13 +38,13 @@ STAND_INS = {
 
 
 class Plain:
-    """Its attributes are the certificate's modules, and the plant's. In `module`, `new` takes the place of `old`."""
+    """Its attributes are the certificate's modules, and a few others. In `module`, `new` takes the place of `old`."""
 
     def __init__(self, module=None, old="", new=""):
         self._edit, self._modules = (module, old, new), dict(STAND_INS)
 
     def __getattr__(self, name):
-        return self._load(f"plant.{name}" if name in PLANT_MODULES else f"certificate.{name}")
+        return self._load(ELSEWHERE.get(name, f"certificate.{name}"))
 
     def _load(self, name):
         if name not in self._modules:
@@ -59,11 +63,7 @@ class Plain:
         short = name.removeprefix("safe_rl_gym.")
         if short == "certificate":
             return self
-        if (
-            short in STAND_INS
-            or short.startswith("certificate.")
-            or short.removeprefix("plant.") in PLANT_MODULES
-        ):
+        if short in STAND_INS or short.startswith("certificate.") or short in ELSEWHERE.values():
             return self._load(short)
         return builtins.__import__(name, *arguments)
 

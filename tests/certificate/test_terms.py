@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from tests.certificate.choice_promises import CHOICE_PROMISES
+from tests.certificate.loop_promises import LINEAR, LOOP_PROMISES, LOOP_REMOVALS
 from tests.certificate.plain import Plain
 from tests.certificate.promises import PROMISES as PLAIN_PROMISES
 from tests.certificate.promises import cart_at_the_edge
 from tests.certificate.scene_promises import SCENE_PROMISES
 
-PROMISES = PLAIN_PROMISES | SCENE_PROMISES | CHOICE_PROMISES
+PROMISES = PLAIN_PROMISES | SCENE_PROMISES | CHOICE_PROMISES | LOOP_PROMISES
 WHOLE = Plain()
 ROLLOUT, FAST, RESTING = "cart, fast, rollout", "cart, fast, tail", "cart, resting, tail"
 # (module, a fragment of its source, what takes its place, the promise that then breaks)
@@ -22,10 +23,10 @@ REMOVALS = [
     ("rollout", "model.tick.stride > 1 and", "False and", "early turn"),
     ("rollout", "return excess <= 0", "return True", ROLLOUT),
     ("rollout", "return outcome == SHOWN", "return True", RESTING),
-    ("tick", "abs(gain) * model.reading[i]", "0", RESTING),
+    ("tick", "abs(gain) * _misreading(model, law, i)", "0", RESTING),
     ("tick", "gap + model.disturbance[j]", "gap", RESTING),
     ("tick", "at(flow.kernel_output, m + j)", "0", "own law"),
-    ("tick", "0.0 if law.observes else model.reading[i]", "0.0", "own law"),
+    ("tick", " + _misreading(model, law, i)", "", "own law"),
     ("tick", "under_gap + over_gap", "under_gap", "saturation"),
     ("tick", "under_gap + over_gap", "over_gap", "saturation below"),
     ("tick", "abs(slope) * at(tick.swing, j)", "0", "curved action"),
@@ -229,6 +230,7 @@ REMOVALS = [
     ("tail", "abs(owing if first else owing - at(tail.owing, row, j))", "0", "choices, tail"),
     ("commitment", "modulate(model, commitment.action, commitment.owed)", "pass", "modulated fall-back"),
     ("modulator", "owed[j] -= action[j]", "owed[j] = 0", "modulated fall-back"),
+    *LOOP_REMOVALS,
 ]
 
 
@@ -246,6 +248,11 @@ def test_the_promise_holds(name):
 @pytest.mark.parametrize(("manoeuvre", "first_try"), [("fast", 6), ("resting", 0)])
 def test_the_edge_is_close_to_the_true_one(manoeuvre, first_try):
     assert cart_at_the_edge(WHOLE, "cart", manoeuvre, first_try) < 0.02
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_worst_runs_fill_the_tube_of_a_linear_loop(name):
+    assert PROMISES[f"{name}, tube"](WHOLE) > 0.98
 
 
 @pytest.mark.parametrize(
