@@ -95,13 +95,14 @@ class Decision(NamedTuple):
     safety: SafetyPlan | None  # the plan that was certified on this step, if one was
     performance: PerformancePlan | None = None
     state_error: Array | float = 0.0  # (n,) the most by which `state` is off
-    delayed_bounds: Array | None = (
-        None  # with a delay, `next_state_bounds`; the plans then start that much later
-    )
+    # With a delay, `next_state_bounds`; the plans then start that much later.
+    delayed_bounds: Array | None = None
+    left_out: tuple[str, ...] = ()  # the sensors whose readings were dropped, wild or stuck on this step
+    state_doubted: bool = False  # the plant may have left the set, so `state_bounds` is only a guess
 
     @property
     def state_bounds(self) -> tuple[Array, Array]:
-        """The box (low, high), each (n,), that holds the true state."""
+        """The box (low, high), each (n,), that holds the true state, unless `state_doubted`."""
         return self.state - self.state_error, self.state + self.state_error
 
     @property

@@ -36,7 +36,9 @@ def _as_reading(declared: Declaration, value: Any, name: str) -> Array:
         raise ValueError(
             f"{name} must have shape ({declared.n_readings},), as `sensors` has; got {reading.shape}"
         )
-    return np.where(np.isfinite(reading), reading, np.nan)
+    if np.isinf(reading).any():
+        raise ValueError(f"{name} must be finite, or NaN for a reading that did not come; got {reading}")
+    return reading
 
 
 def rows_of(batch: Any) -> list[Any]:

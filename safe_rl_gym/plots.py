@@ -56,7 +56,7 @@ def plot_decision(
     is_inside = problem.safeguards.certifies(decision.state[None], moment=moment)[0]
     through = decision.state if is_inside else problem.plant.anchor[: problem.n_states]
     safety, performance = decision.safety, decision.performance
-    shown = [decision.state[None]]
+    shown, sensed = [decision.state[None]], problem.declared.sensors is not None
     if safety is not None:
         shown += [safety.centres - safety.extents, safety.centres + safety.extents]
     if performance is not None:
@@ -82,7 +82,10 @@ def plot_decision(
                 _SAFETY,
                 "safety trajectory",
             )
-        axes.plot(*decision.state[pair], "ko", markersize=5, label="state")
+        if sensed:
+            box = decision.state[pair] + _CORNERS * np.asarray(decision.state_error)[pair]
+            axes.fill(*box.T, fill=False, edgecolor="k", linewidth=0.8, label="possible states")
+        axes.plot(*decision.state[pair], "ko", markersize=5, label="estimate" if sensed else "state")
     slices = f"for the declared ranges, with the other states {'as they are' if is_inside else 'at rest'}"
     _finish(figure, f"One decision: {decision.status}. The safe set is {slices}", path)
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.decision import Decision
+from safe_rl_gym.estimation.senses import is_same
 from safe_rl_gym.goals import offsets
 from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.numerics.arrays import Array
@@ -18,6 +19,7 @@ class Batch:
         self._core, self._world = core, core.problem.declared.world
         self._sensed = core.problem.declared.sensors is not None
         self.memories: list[Memory] = []  # the agent's own, which a caller does not carry
+        self._carrying = False  # whether the caller carried those of the last decision
         self._unobserved: dict[int, tuple[Array, Array]] = {}  # each environment's last reading and action
 
     def own(self, count: int) -> list[Memory]:
@@ -74,7 +76,7 @@ class Batch:
         self, observations: Any, readings: list[Array], memories: list[Memory], own: bool
     ) -> list[Array]:
         """Set each environment's clock and context, and give its state. One that was reset unannounced starts anew."""
-        states = []
+        states, self._carrying = [], not own
         for index, reading in enumerate(readings):
             track = self._core.learner.track(index)
             situation = track.situation
@@ -82,11 +84,12 @@ class Batch:
                 situation.lose_track()
                 if own:
                     memories[index] = memories[index]._replace(step=0)
-            situation.step = memories[index].step
+            situation.step, track.senses = memories[index].step, memories[index].senses
+            states.append(self._core.perception.state(track, reading))
+            if situation.step != memories[index].step:
+                memories[index] = memories[index]._replace(step=situation.step)
             if self._world.context_from is not None:
                 situation.catch_up(self._world, observations[index])
-            track.senses = memories[index].senses
-            states.append(self._core.perception.state(track, reading))
         return states
 
     def send(self, readings: list[Array], decisions: Sequence[Decision]) -> None:
@@ -103,14 +106,28 @@ class Batch:
             track.senses = None
             self._core.learner.end_episode(track)
             self.memories[index : index + 1] = [Memory.empty()] * (index < len(self.memories))
-        if index < len(self.memories) and self.memories[index].step == step - 1:
+        elif (
+            track.senses and not self._carrying
+        ):  # the readings too, so that a file and a later decision have them
+            self.memories = self.memories or self.own(index + 1)
+            if index < len(self.memories):
+                plans, performance, *_ = self.memories[index]
+                step += track.situation.decided is not None
+                self.memories[index] = Memory(plans, performance, step, senses=track.senses)
+        elif index < len(self.memories) and self.memories[index].step == step - 1 and not track.senses:
             self.memories[index] = self.memories[index]._replace(step=step)
 
     def environment_at(self, reading: Array, action: Array) -> int:
         """Which environment took the step from this reading: the one whose decision is nearest."""
         learner, plant = self._core.learner, self._core.problem.plant
+        if self._carrying and self._core.perception.remembers:
+            self._resume(reading)
         if len(learner.tracks) == 1:
             return 0
+        for index, track in enumerate(learner.tracks):
+            overdue = track.senses and track.senses.overdue
+            if overdue and is_same(overdue.reading, reading) and is_same(overdue.sent, action):
+                return index
         waiting = [
             index for index, (seen, _) in self._unobserved.items() if np.array_equal(seen, reading, True)
         ]
@@ -131,6 +148,19 @@ class Batch:
         index = min(waiting or self._unobserved, key=distance, default=0)
         self._unobserved.pop(index, None)
         return index
+
+    def _resume(self, reading: Array) -> None:
+        """Go back to the agent's own environments, if an evaluation has come between one's decision and its step."""
+        tracks = self._core.learner.tracks
+        if any(track.senses and track.senses.shows(reading) for track in tracks) or not any(
+            memory.senses and memory.senses.shows(reading) for memory in self.memories
+        ):
+            return
+        self._carrying, self._unobserved = False, {}
+        for track, memory in zip(tracks, self.memories, strict=False):
+            senses = track.senses = memory.senses
+            track.situation.step, track.promised = memory.step, None
+            track.situation.decided = senses.moment if senses and senses.waiting else None
 
     def _has_jumped(self, track: Track, state: Array) -> bool:
         """Further from where the last observed step ended than a second look at the sensors could be."""

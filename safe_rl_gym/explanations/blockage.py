@@ -52,6 +52,8 @@ class Blockage:
     def explain(self) -> str:
         plant, deadline = self.safeguards.bounds.plant, self.settings.deadline
         status = self.step.status
+        if status is not Status.CERTIFIED and (on_readings := self._on_readings()):
+            return on_readings
         if (
             status is Status.UNCERTIFIED
             and not self.safeguards.certifies(self.state[None], self.box, self.moment)[0]
@@ -74,6 +76,20 @@ class Blockage:
             correction = min(correction, float(made))
         enough = _RELIEF * correction if correction < math.inf else 2 * math.sqrt(plant.m)
         return self._on_obstacles(enough, f"the action {numbers(self.wanted)} at {numbers(self.state)}")
+
+    def _on_readings(self) -> str | None:
+        """The certificate is asked again about a state that is known as well as usual, so it cannot find this."""
+        if self.step.left_out:
+            return (
+                f"the readings of {listed(self.step.left_out)} were missing or not believed, so the state was known "
+                f"only to within {numbers(np.asarray(self.step.state_error))} or had to be guessed. Check that sensor"
+            )
+        if self.step.state_doubted:
+            return (
+                "the state had to be guessed, and a guess is trusted only once the readings have borne it out. Call "
+                "reset() at each reset, check `start`, and give readings that are seldom missing"
+            )
+        return None
 
     def _on_start(self) -> str:
         plant, finding = (

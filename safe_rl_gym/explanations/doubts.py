@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW
-from safe_rl_gym.explanations.wording import coefficient_name, listed
+from safe_rl_gym.explanations.wording import coefficient_name, listed, steps
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.plant import Plant
@@ -49,7 +49,7 @@ def find_doubts(bounds: Bounds, box: Array) -> list[Doubt]:
                 for name in (declared.sensors.names if declared.sensors else ())
             ],
         ),
-        "delay": (np.array([declared.delay]), [f"the delay of {declared.delay} steps"]),
+        "delay": (np.array([declared.delay]), [f"the delay of {steps(declared.delay)}"]),
         "action_rate": (
             plant.scale[n:] / declared.action_rate,
             [f"the action_rate of action {j}" for j in range(plant.m)],

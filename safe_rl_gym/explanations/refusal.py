@@ -51,7 +51,10 @@ def _cause(home: Linearised, obstacle: str | None, derive: Derive) -> str:
     if gain is not None and not unsteered.any() and home.horizon(gain) == np.inf:
         return "backup_gain does not stabilise every plausible plant; its sign is that of u = K x"
     if obstacle and unsteered.any():
-        return f"the plant is not stabilisable, and the safe set is empty: {_on_parking(home) or obstacle}"
+        cause = _on_parking(home) or obstacle
+        return (
+            f"the plant is not stabilisable, and the safe set is empty: {cause}{_on_estimates(plant, cause)}"
+        )
 
     def works_without(doubts: Sequence[Doubt]) -> bool:
         try:
@@ -87,6 +90,17 @@ def _on_parking(home: Linearised) -> str | None:
     """What stands in the way of the law that would stop the most states."""
     found = [(stop, parking) for stop in stops(home) for parking in find_parked(home.plant, stop)]
     return why_not_parked(home.plant, *max(found, key=lambda each: each[1].parked.sum()))
+
+
+def _on_estimates(plant: Plant, cause: str) -> str:
+    declared = plant.declared
+    if not (declared.estimated and "estimate" in cause):
+        return ""
+    keywords = ["`sensors`"] * (declared.sensors is not None) + ["`delay`"] * (declared.delay > 0)
+    return (
+        f". A backup that brakes and parks cannot be combined with {' or '.join(keywords)}, as it needs the exact "
+        "state in which its action takes effect"
+    )
 
 
 def _unsteered(home: Linearised) -> np.ndarray:

@@ -8,7 +8,7 @@ from safe_rl_gym.backups.backup import Backup, Kind
 from safe_rl_gym.certificate.plants import HIGH, LOW
 from safe_rl_gym.derivation import Safeguards
 from safe_rl_gym.estimation.senses import resting_action
-from safe_rl_gym.explanations.wording import coefficient_name, numbers, state_names
+from safe_rl_gym.explanations.wording import coefficient_name, numbers, state_names, steps
 from safe_rl_gym.guard import Request, scratch
 from safe_rl_gym.guarded_step import Plans
 from safe_rl_gym.numerics.arrays import Array
@@ -173,10 +173,10 @@ def _on_hardware(plant: Plant) -> list[str]:
         found.append(
             f"The readings are {', '.join(declared.sensors.names)}. A reset leaves the state between "
             f"{numbers(plant.start[0])} and {numbers(plant.start[1])}. If a reading that a backup needs is dropped or "
-            "wild, the state is judged afresh."
+            "wild, the state is judged afresh. A reading that a possible state could give is taken to be right."
         )
     if declared.delay:
-        found.append(f"Each action takes effect {declared.delay} steps after it is sent.")
+        found.append(f"Each action takes effect {steps(declared.delay)} after it is sent.")
     if declared.delay or declared.ramps:
         found.append(f"Before a reset's first action, {numbers(resting_action(plant))} was sent.")
     return found

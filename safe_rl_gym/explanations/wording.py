@@ -37,3 +37,7 @@ def listed(names: Sequence[str], last: str = "and") -> str:
 def numbers(vector: Array) -> str:
     shown = np.where(np.abs(vector) < 1e-9, 0, vector)
     return f"[{', '.join(f'{value:.4g}' for value in shown)}]"
+
+
+def steps(count: int) -> str:
+    return f"{count} step{'s' * (count != 1)}"

@@ -40,6 +40,16 @@ def advise_on_sensors(names: Sequence[str], watch: Watch) -> str:
             "equations say that it must change, and is left out until it does. "
             "Check that sensor, or what should move it."
         )
+    if not (len(watch.evidence) or watch.crashed):
+        until = (
+            "from now on, as that keeps happening"
+            if watch.recurring
+            else "until they have fitted for a while"
+        )
+        return (
+            f"The readings of {missed} went wrong and were left out, so no safety is claimed {until}. "
+            "Check that sensor, and give NaN for a reading that is known to be bad."
+        )
     return (
         f"{_finding(watch)}: the readings{f' of {missed}' * bool(missed)} fit no state that was possible. Call reset() "
         "at each reset, and check `start` and `delay`. Otherwise raise sensor_noise or model_error, or widen the "

@@ -21,17 +21,16 @@ from safe_rl_gym.plant.arguments import (
     as_range,
     as_rate,
     as_rows,
-    as_start,
     refuse_beyond,
 )
 from safe_rl_gym.plant.choices import as_choices, limits_of, straightened
-from safe_rl_gym.plant.declaration import Declaration, Options, Parameters, Readings
+from safe_rl_gym.plant.declaration import Declaration, Options, Parameters
+from safe_rl_gym.plant.readings import as_names, checked_start, declare_readings
 from safe_rl_gym.plant.sizes import (
     MAX_ACTIONS,
     MAX_FENCES,
     MAX_LOOP,
     MAX_PARAMETERS,
-    MAX_READINGS,
     MAX_STATES,
 )
 from safe_rl_gym.plant.world import WorldSymbols
@@ -69,9 +68,7 @@ def declare(
     angles = as_angles(options.get("angles"), n)
     state_low, state_high = _opened(angles, state_low, state_high)
     states = _operating_range(options.get("operating_range"), state_low, state_high, angles)
-    names = tuple(map(str, options.get("state_names") or [f"x[{i}]" for i in range(n)]))
-    if len(names) != n:
-        raise ProblemError(f"state_names must have {n} entries, got {len(names)}")
+    names = as_names(options.get("state_names"), [f"x[{i}]" for i in range(n)], "state_names")
 
     ranges = {name: as_range(value, f"parameter {name!r}") for name, value in (parameters or {}).items()}
     uncertain = tuple(name for name, (low, high) in ranges.items() if low < high)
@@ -105,7 +102,7 @@ def declare(
     refuse_beyond(fences.numel(), MAX_FENCES, "values of constraints(x, u, p)")
     if choices is not None:
         result = straightened(result, tracer.u, choices, amounts_or_zero("disturbance", m))
-    sensors = _readings(tracer, options, names)
+    sensors = declare_readings(tracer.sensors, options, names)
     world, result, drives = around.separate(result, fences, options.get("context_from"))
     x, u, unknown = tracer.x, tracer.u, ca.vertcat(tracer.p, around.signals)
     declared = Declaration(
@@ -133,7 +130,7 @@ def declare(
         model_error=amounts("model_error", n),
         sensor_noise=np.zeros(n) if sensors else amounts_or_zero("sensor_noise", n),
         sensors=sensors,
-        start=as_start(options.get("start"), n),
+        start=checked_start(options.get("start"), state_low, state_high, names),
         delay=as_delay(options.get("delay")),
         action_rate=as_rate(options.get("action_rate"), action_high - action_low),
         disturbance=amounts_or_zero("disturbance", m),
@@ -160,31 +157,6 @@ def declare(
     return declared
 
 
-def _readings(tracer: "_Tracer", options: Options, state_names: tuple[str, ...]) -> Readings | None:
-    sensors = options.get("sensors")
-    if sensors is None and options.get("sensor_std") is None:
-        if options.get("sensor_names") is not None:
-            raise ProblemError("sensor_names names the values of sensors(x, p), and none is given")
-        return None
-    if options.get("measurement_key") is not None:
-        raise ProblemError(
-            "with `sensors` or sensor_std, learning works from the readings: leave out measurement_key"
-        )
-    function = tracer.sensors(sensors or (lambda x, p: x))
-    values = ca.vertsplit(function(tracer.x, tracer.p))
-    refuse_beyond(r := len(values), MAX_READINGS, "readings")
-    known = {
-        each.element_hash(): name for each, name in zip(ca.vertsplit(tracer.x), state_names, strict=True)
-    }
-    unnamed = [known.get(each.element_hash(), f"sensors[{j}]") for j, each in enumerate(values)]
-    names = tuple(map(str, options.get("sensor_names") or unnamed))
-    if len(names) != r:
-        raise ProblemError(f"sensor_names must have {r} entries, got {len(names)}")
-    given = (as_amounts(options.get(key), r, key) for key in ("sensor_noise", "sensor_std"))
-    noise, deviation = (np.zeros(r) if each is None else each for each in given)
-    return Readings(function, noise, deviation, names)
-
-
 def needs_arguments(function: Callable[..., Any], count: int) -> bool:
     """Whether it cannot be called with fewer. One with no signature, such as a NumPy ufunc, is taken to need none."""
     try:
@@ -204,6 +176,9 @@ def _check_keywords(options: Options) -> None:
     for key, choices in _CHOICES.items():
         if options.get(key, choices[0]) not in choices:
             raise ProblemError(f"{key} must be {choices[0]!r} or {choices[1]!r}, got {options.get(key)!r}")
+    for key in ("action_rate", "sensor_std"):
+        if isinstance(options.get(key), bool | np.bool_):
+            raise ProblemError(f"{key} is an amount, and not a switch: got {options.get(key)!r}")
     if options.get("cost") is not None and options.get("state_weights") is not None:
         raise ProblemError("give `cost` or `state_weights`, not both")
 

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.enclosure import enclose
+from safe_rl_gym.numerics.graphs import reads
 from safe_rl_gym.numerics.kernel import Kernel
 from safe_rl_gym.plant.declaration import Declaration
 
 NOT_PLAIN = -1
 _TURN = 2 * np.pi
+_SPAN_POINTS = 64
 _UNSEEN = 1e-9  # of the largest slope: less is rounding
 
 
@@ -81,6 +83,20 @@ def find_wraps(
             )
         wraps |= whole & (turns[:, 0].round() != 0)
     return wraps
+
+
+def find_span(sensors: Sensors, limits: Array, angles: NDArray[np.bool_], corners: Array) -> Array:
+    """(2, r) the readings of states within the limits (2, n), and as far again on each side. No status rests on it."""
+    rng, limited = np.random.default_rng(0), np.isfinite(limits).all(axis=0)
+    low, high = np.where(limited, limits, [[-np.pi], [np.pi]])
+    states = rng.uniform(low, high, (_SPAN_POINTS, len(low)))
+    values = sensors.function(states.T, corners[rng.integers(len(corners), size=_SPAN_POINTS)].T).full()
+    x, p = sensors.function.sx_in()
+    endless = reads(sensors.function(x, p), ca.vertsplit(x))[:, ~(limited | angles)].any(axis=1)
+    endless |= sensors.wraps | ~np.isfinite(values).all(axis=1)
+    values[endless] = 0
+    margin = np.where(endless, np.inf, np.ptp(values, axis=1) + sensors.noise + 10 * sensors.deviation)
+    return np.array([values.min(axis=1) - margin, values.max(axis=1) + margin])
 
 
 def find_hidden(changes: Array, slopes: Array) -> NDArray[np.bool_]:

@@ -3,22 +3,25 @@
 import numpy as np
 
 from safe_rl_gym.certificate.plants import HIGH, LOW
-from safe_rl_gym.estimation.senses import Senses
+from safe_rl_gym.estimation.senses import Overdue, Senses
 from safe_rl_gym.numerics.arrays import Indices
 from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.storage.checked import MAX_COUNT, Checked
 
 _NUMBERS = ("actions", "estimate", "following", "frame", "points")
-_READINGS = ("reading", "heard")  # which may be NaN
+_READINGS = ("reading", "latest", "heard")  # which may be NaN
 _COUNTS = ("added", "record")
-_FLAGS, _STEPS = ("begun", "waiting", "broken"), ("unsure", "vague")
+_FLAGS, _STEPS = ("begun", "waiting", "broken"), ("unsure", "vague", "guessed", "left_out")
 
 
 def write_senses(senses: Senses) -> dict[str, np.ndarray]:
     """A set that is not finite has been given up, and starts again from its frame."""
     arrays = {name: np.nan_to_num(getattr(senses, name)) for name in _NUMBERS}
     arrays |= {name: np.array(getattr(senses, name)) for name in (*_COUNTS, *_FLAGS, *_STEPS)}
+    arrays["is_overdue"] = np.array(senses.overdue is not None)
+    if overdue := senses.overdue:
+        arrays |= {"overdue.reading": overdue.reading, "overdue.actions": np.array(overdue[1:3])}
     return arrays | {name: getattr(senses, name) for name in _READINGS}
 
 
@@ -38,4 +41,10 @@ def read_senses(saved: Checked, plant: Plant, order: Indices, moment: Moment) ->
     if plant.declared.estimated and (np.diff(order) < 0).any():
         senses.frame[:, plant.n :], senses.added[:] = senses.frame[:, plant.n + order], 0
     senses.moment = moment
+    if saved.flag("is_overdue"):
+        sent, applied = saved.numbers("overdue.actions", 2, plant.m)
+        before = Moment(moment.context, max(moment.step - 1, 0))
+        senses.overdue = Overdue(
+            saved.readings("overdue.reading", len(senses.reading)), sent, applied, before
+        )
     return senses
