@@ -98,7 +98,7 @@ def _is_beyond(problem: Problem, senses: Senses | None, state: Array, info: Mapp
         return declared.violates(state, is_reading=True)
     if "constraint_violation" in info:
         return bool(info["constraint_violation"])
-    if np.shape(info.get("state")) == state.shape:
+    if np.shape(info.get("state", ())) == state.shape:
         return declared.violates(np.asarray(info["state"], float))
     radius, rows = senses.estimate[1], declared.constraint_rows
     outside = np.r_[
