@@ -13,21 +13,22 @@ from benchmarks.common import print_table, run_sections
 from safe_rl_gym import SafeMPC, SafetyFilter, envs
 
 STEPS = 5000
+Times = tuple[np.ndarray, np.ndarray, Counter]  # the seconds to decide, those to decide and learn, and counts
 
 
 class Stopwatch(gym.Wrapper):
-    seconds = 0.0
+    entered = left = 0.0
 
     def step(self, action: np.ndarray) -> tuple:
-        start = time.thread_time()
+        self.entered = time.thread_time()
         result = self.env.step(action)
-        self.seconds = time.thread_time() - start
+        self.left = time.thread_time()
         return result
 
 
-def agent_steps(task: str, steps: int, **settings: float) -> tuple[np.ndarray, np.ndarray, Counter]:
-    """A new SafeMPC's seconds in each `predict`, and in that and `observe` together."""
-    env, counts, seconds, ended = gym.make(task), Counter(), [], True
+def agent_steps(task: str, steps: int, **settings: float) -> Times:
+    """Of a new SafeMPC."""
+    env, counts, seconds, ended = Stopwatch(gym.make(task)), Counter(), [], True
     agent = SafeMPC(env, seed=0, **settings)
     for step in range(steps):
         if ended:
@@ -35,18 +36,16 @@ def agent_steps(task: str, steps: int, **settings: float) -> tuple[np.ndarray, n
             agent.reset(observation, info)
         start = time.thread_time()
         action, _ = agent.predict(observation)
-        predicted = time.thread_time()
         following, _, terminated, truncated, info = env.step(action)
-        stepped = time.thread_time()
         agent.observe(observation, action, following, info, terminated)
-        seconds.append((predicted - start, predicted - start + time.thread_time() - stepped))
+        seconds.append((env.entered - start, time.thread_time() - env.left))
         counts.update([agent.last_decision.status.value], cost=info["task_cost"], violations=terminated)
         observation, ended = following, terminated or truncated
-    return *np.transpose(seconds), counts
+    return *np.cumsum(seconds, axis=1).T, counts
 
 
-def filter_steps(task: str, steps: int, **settings: float) -> tuple[np.ndarray, np.ndarray, Counter]:
-    """The seconds that a new filter adds to each step under random actions. They cannot be told apart."""
+def filter_steps(task: str, steps: int, **settings: float) -> Times:
+    """Of a new filter, under random actions."""
     inner, counts, seconds, ended = Stopwatch(gym.make(task)), Counter(), [], True
     env = SafetyFilter(inner, **settings)
     env.action_space.seed(0)
@@ -55,38 +54,40 @@ def filter_steps(task: str, steps: int, **settings: float) -> tuple[np.ndarray, 
             env.reset(seed=step)
         action, start = env.action_space.sample(), time.thread_time()
         _, _, terminated, truncated, info = env.step(action)
-        seconds.append(time.thread_time() - start - inner.seconds)
+        seconds.append((inner.entered - start, time.thread_time() - inner.left))
         counts.update([info["safety_status"]], cost=info["task_cost"], violations=terminated)
         ended = terminated or truncated
-    return np.array(seconds), np.array(seconds), counts
+    return *np.cumsum(seconds, axis=1).T, counts
 
 
-def _row(task: str, run: Callable[..., tuple[np.ndarray, np.ndarray, Counter]], steps: int) -> list:
+def row(task: str, run: Callable[..., Times], steps: int = STEPS) -> list:
     _, whole, free = run(task, steps)
     median = float(np.median(whole))
-    deciding, _, hurried = run(task, steps, deadline=2 * median)
+    deciding, hurried_whole, hurried = run(task, steps, deadline=2 * median)
     return [
         f"`{task}`",
         round(1e6 * median),
         f"{np.quantile(whole, 0.999) / median:.1f}",
+        f"{np.quantile(hurried_whole, 0.999) / median:.1f}",
         f"{np.mean(deciding > 2 * median):.2%}",
-        f"{np.quantile(deciding, 0.999) / median:.1f}",
         f"{hurried['certified'] / steps:.0%} ({free['certified'] / steps:.0%})",
         f"{hurried['cost'] / free['cost']:.2f}",
         hurried["violations"] + hurried["uncertified"],
     ]
 
 
-def _table(title: str, run: Callable[..., tuple[np.ndarray, np.ndarray, Counter]]) -> None:
-    header = ["Task", "Median, us", "99.9%, in medians", "Overruns", "99.9% with the deadline"]
+def _table(title: str, run: Callable[..., Times]) -> None:
+    header = ["Task", "Median, us", "99.9%, in medians", "With the deadline", "Overruns"]
     header += ["Certified (without)", "Cost, against without", "Violations or uncertified"]
-    print_table(title, header, (_row(task, run, STEPS) for task in envs.ENV_IDS))
+    print_table(title, header, (row(task, run) for task in envs.ENV_IDS))
 
 
 if __name__ == "__main__":
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        sections = {
-            "agent": lambda: _table("SafeMPC", agent_steps),
-            "filter": lambda: _table("Filter", filter_steps),
-        }
-        run_sections(sections, __doc__)
+        run_sections(
+            {
+                "agent": lambda: _table("SafeMPC", agent_steps),
+                "filter": lambda: _table("Filter", filter_steps),
+            },
+            __doc__,
+        )

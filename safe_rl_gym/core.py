@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -31,6 +30,7 @@ from safe_rl_gym.plant.context import Moment, digest
 from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import Settings
 from safe_rl_gym.situation import Situation
+from safe_rl_gym.timekeeper import Timekeeper
 
 _STATUSES = tuple(Status)
 _RETUNED_GUARDS = 64
@@ -60,6 +60,7 @@ class Core:
         self.guard = safeguards.guard(settings, dtype)
         self.learner = Learner(safeguards.bounds, safeguards.models, settings)
         self.perception = Perception(safeguards, self.learner, settings)
+        self.timekeeper = Timekeeper(settings.deadline)
         self.retuned_guard = lru_cache(_RETUNED_GUARDS)(self._retune)
         self._motions: dict[Track, Motion] = {}
         self._stuck: dict[Track, tuple[str, Blockage]] = {}
@@ -132,9 +133,11 @@ class Core:
         derived = describe(self.problem.safeguards, goal, learner.remaining, self.settings.beta)
         return "\n".join([derived, "", *lines])
 
-    def deadline(self) -> float:
-        """When a step that starts now must stop optimising."""
-        return math.inf if self.settings.deadline is None else time.perf_counter() + self.settings.deadline
+    def ready_fall_back(self, track: Track, plans: np.ndarray, state: Array) -> None:
+        """With a deadline, before a planner starts. `decide` must follow."""
+        if self.settings.deadline is not None:
+            request = self.perception.request(track, state, None, track.situation.moment)
+            self._guard_of(track)[0].decide(plans, request, None, 0.0, readying=True)
 
     def decide(
         self,
@@ -165,14 +168,14 @@ class Core:
         """For filters. `plans` has one entry for each environment, and the others one for each index."""
         tracks = [self.learner.tracks[index] for index in indices]
         if len(tracks) == 1:
-            return [self.decide(tracks[0], plans, states[0], wanted[0], self.deadline(), place=indices[0])]
+            return [
+                self.decide(tracks[0], plans, states[0], wanted[0], self.timekeeper.stop, place=indices[0])
+            ]
         requests = [
             self.perception.request(track, state, action, track.situation.decide())
             for track, state, action in zip(tracks, states, wanted, strict=True)
         ]
-        answers = self._ask(
-            tracks, plans, indices, requests, self.settings.deadline or math.inf, threads, False
-        )
+        answers = self._ask(tracks, plans, indices, requests, self.timekeeper.allowance, threads, False)
         return [
             self._decision(track, state, answer, self._guard_of(track)[1], False, None)
             for track, state, answer in zip(tracks, states, answers, strict=True)
@@ -284,7 +287,7 @@ class Core:
             code = UNCERTIFIED
         track.promised = None if code == UNCERTIFIED else np.concatenate((state, action))
         sent = action.astype(self.guard.dtype)
-        sets = self.perception.sets(track)
+        sets, intervened = self.perception.sets(track), intervened or self.perception.is_deaf(track)
         return Decision(state, sent, _STATUSES[code], intervened, watch.mismatch, safety, performance, *sets)
 
     def _is_blind(self, situation: Situation) -> bool:
@@ -331,11 +334,9 @@ class Core:
 
     def _could_leave(self, step: Decision, box: Array, moment: Moment) -> bool:
         """Whether some action gets a new plan. If so, a policy that has moved is only leaning on a wall."""
-        action, deadline = step.action.astype(float), self.deadline()
-        return (
-            self.guard.decide(Plans.new(), Request(box, step.state, action, None, moment), None, deadline)[0]
-            == CERTIFIED
-        )
+        request = Request(box, step.state, step.action.astype(float), None, moment)
+        self.timekeeper.start()
+        return self.guard.decide(Plans.new(), request, None, self.timekeeper.stop)[0] == CERTIFIED
 
     def _why_stuck(self, track: Track) -> str:
         if track not in self._causes:

@@ -105,6 +105,7 @@ class Filtering(Face):
 
     def _decide(self, indices: Sequence[int], actions: Sequence[Any]) -> list[Sent]:
         """The states are then unknown until each step is observed, as an environment may fail."""
+        self.core.timekeeper.start()
         states, read = [self._state(index) for index in indices], list(map(self._actions.read, actions))
         for index, state, (_, wanted, invalid) in zip(indices, states, read, strict=True):
             if invalid and (missing := np.isnan(wanted)).any():
@@ -120,6 +121,8 @@ class Filtering(Face):
             sent.append(
                 Sent(self._actions.action(decision.action, proposed), proposed, wanted, invalid, decision)
             )
+        if len(sent) == 1:  # each of a batch has the whole deadline
+            self.core.timekeeper.finish()
         return sent
 
     def _observe(

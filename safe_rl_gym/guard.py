@@ -1,8 +1,6 @@
 """The guard, which stands between every proposal and the plant. Its steps are taken in `guarded_step`."""
 
-import ctypes
 import math
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -14,14 +12,13 @@ from numpy.typing import DTypeLike
 from safe_rl_gym.backups.backup import Backup
 from safe_rl_gym.certificate.plan import Options
 from safe_rl_gym.certificate.plants import with_slabs
-from safe_rl_gym.guarded_step import NEAREST, NOTHING, ONLY, Scratch, decide_all
+from safe_rl_gym.guarded_step import NEAREST, NOTHING, ONLY, READY, Scratch, decide_all
+from safe_rl_gym.numerics.alarm import CLOCK
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import copy_of
 from safe_rl_gym.plant.context import NOWHERE, Moment
 from safe_rl_gym.settings import Settings
 
-_CLOCK = ctypes.CFUNCTYPE(ctypes.c_double)(time.perf_counter)
-CLOCK = ctypes.cast(_CLOCK, ctypes.c_void_p).value
 Answer = tuple[int, bool, Array]  # the status, whether the action was changed, and what `Decision` reads
 _LEAST_PER_THREAD = 4  # requests: fewer are not worth waking one
 
@@ -85,15 +82,18 @@ class Guard:
         metric: Array | None = None,
         deadline: float = math.inf,
         place: int = 0,
+        readying: bool = False,
     ) -> Answer:
         """One environment's step.
 
         Args:
             plans: `Plans`, of which the one at `place` is updated.
             metric: In which to stay near the wanted action, (m, m) in half-ranges. Without one, chatter is calmed.
-            deadline: On `time.perf_counter`'s clock.
+            deadline: On `time.perf_counter`'s clock. With one, the fall-back is made ready first.
+            readying: Do only that. The next call, for the same request, takes the step.
         """
-        flags, box, state, sensed, wanted, widening, context = self._parts(place, request, NEAREST)
+        asked = READY if readying else NOTHING if request.wanted is None else NEAREST
+        flags, box, state, sensed, wanted, widening, context = self._parts(place, request, asked)
         answers = np.empty((1, self._size))
         decide_all(
             self._models, self._laws, self._options, self._scratch, plans, np.array([flags]), box[None], state[None],
@@ -148,7 +148,7 @@ class Guard:
         return (
             (
                 place,
-                NOTHING if wanted is None else asked,
+                asked,
                 int(widening is not None),
                 step,
                 context.premise ^ self._gains,

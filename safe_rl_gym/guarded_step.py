@@ -11,6 +11,7 @@ from safe_rl_gym.certificate.plan import Options, as_sent, open_window, rounded
 from safe_rl_gym.certificate.plants import ESTIMATE, MAX_SPLITS, lay_out
 from safe_rl_gym.certificate.prediction import Prediction
 from safe_rl_gym.estimation.outset import BROKEN, CLEAR, DOUBT
+from safe_rl_gym.numerics.alarm import set_alarm
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.native import Record, call_back, entry, native, relock, unlock
 from safe_rl_gym.planning.chatter import Chatter, calm, is_chattering, record_action
@@ -22,14 +23,19 @@ from safe_rl_gym.plant.scene import enter
 from safe_rl_gym.plant.sizes import MAX_ACTIONS
 
 CERTIFIED, PREVIOUS_PLAN, BACKUP, UNCERTIFIED = range(4)
-# What is asked of a step: a backup; an action near the wanted one; or whether that very choice would pass.
-NOTHING, NEAREST, ONLY = range(3)
+# What is asked of a step: a backup; an action near the wanted one; whether that very choice would pass; or only to
+# have its fall-back ready, before it is asked for one of those.
+NOTHING, NEAREST, ONLY, READY = range(4)
+_NOT_READY, _HELD, _RENEWED = range(
+    3
+)  # the fall-back is a plan from an earlier step, or else a new backup if any
 PLACE, ASKED, WARY, STEP, PREMISE = range(5)  # the columns of a batch's requests
 
 
 class Plans(Record):
     """What one environment's next step needs from its last."""
 
+    readiness: int  # only within a step
     engaged: int  # whether the committed plan is a backup alone
     unchecked: int  # for so many steps yet, the actions that are under way are not shown to be safe
     unsent: Annotated[Array, MAX_ACTIONS]  # what a planner has wanted beyond the choices that it got
@@ -60,46 +66,70 @@ def decide_all(
     options = scratch.options
     for row in range(len(requests)):
         plans, search = all_plans[requests[row, PLACE]], scratch.search
-        search.deadline = call_back(options.clock) + allowance if allowance < math.inf else deadline
+        stop = call_back(options.clock) + allowance if allowance < math.inf else deadline
         search.wary = requests[row, WARY]
         enter(model.scene, contexts[row], requests[row, STEP])
         for j in range(model.m):
             for i in range(model.m):
                 search.correction.metric[j, i] = metric[j, i]
-        _decide(
-            model, laws, options, scratch, plans, boxes[row], states[row], sensed[row], wanted[row],
-            requests[row, ASKED], calming, widenings[row], requests[row, PREMISE], answers[row],
-        )  # fmt: skip
+        _set_out(model, options, scratch, boxes[row], sensed[row], widenings[row])
+        if plans.readiness == _NOT_READY:
+            _take_up_plans(
+                model, laws, options, states[row], sensed[row], requests[row, PREMISE], plans, search
+            )
+            if stop < math.inf and plans.readiness == _RENEWED:
+                _prepare_backup(model, laws, options, states[row], plans, search)
+        if requests[row, ASKED] != READY:
+            _decide(
+                model, laws, options, scratch, plans, boxes[row], states[row], wanted[row], requests[row, ASKED],
+                calming, stop, answers[row],
+            )  # fmt: skip
     if private:
         relock(thread)
 
 
 @native
-def _decide(
-    model: Model, laws: Law, options: Options, scratch: Scratch, plans: Plans, box: Array, state: Array, sensed: Array,
-    wanted: Array, asked: int, calming: bool, widening: Array, premise: int, numbers: Array,
-) -> None:  # fmt: skip
-    search, prediction, m = scratch.search, scratch.prediction, model.m
-    commitment, lessons = plans.commitment, plans.lessons
-    search.least_shortfall, search.planning = math.inf, not calming
+def _set_out(
+    model: Model, options: Options, scratch: Scratch, box: Array, sensed: Array, widening: Array
+) -> None:
+    search = scratch.search
     for i in range(model.n):
-        search.certificate.tick.flow.widening[i] = prediction.flow.widening[i] = widening[i]
+        search.certificate.tick.flow.widening[i] = scratch.prediction.flow.widening[i] = widening[i]
         search.certificate.doubt[i] = sensed[DOUBT + i]
     for i in range(model.k):
         search.coefficients[i] = box[ESTIMATE, i]
-    doubt = search.certificate.doubt
     open_window(model, sensed[DOUBT + model.n :], options)
-    commitment.holds &= not sensed[BROKEN]
     choose_splits(model, box, search.certificate.plants, MAX_SPLITS)
     lay_out(model, box, search.certificate.plants, True)
-    _take_up_plans(model, laws, options, state, sensed[DOUBT + model.n + m :], plans, search)
-    check_premise(model, premise, commitment)  # a plan that this drops is still a good place to search from
-    plans.unchecked = 0 if sensed[CLEAR] else max(plans.unchecked - 1, 0) if commitment.holds else model.delay
+    set_alarm(search.certificate.alarm, options.clock, math.inf)
+
+
+@native
+def _prepare_backup(
+    model: Model, laws: Law, options: Options, state: Array, plans: Plans, search: Search
+) -> None:
+    """It leaves the lessons as they were, so that a deadline which is met changes no plan."""
+    first_try = plans.lessons.first_try
+    plans.engaged = engage_backup(model, laws, options, state, search, plans.lessons, plans.commitment)
+    plans.lessons.first_try = first_try
+
+
+@native
+def _decide(
+    model: Model, laws: Law, options: Options, scratch: Scratch, plans: Plans, box: Array, state: Array,
+    wanted: Array, asked: int, calming: bool, stop: float, numbers: Array,
+) -> None:  # fmt: skip
+    search, prediction, m = scratch.search, scratch.prediction, model.m
+    commitment, lessons, doubt = plans.commitment, plans.lessons, search.certificate.doubt
+    search.least_shortfall, search.planning, search.held = math.inf, not calming, plans.readiness == _HELD
+    plans.readiness = _NOT_READY
 
     status, proposed = UNCERTIFIED, asked != NOTHING
     if proposed:
         _take_aim(model, laws, options, state, wanted, calming, plans, search)
-    if proposed and find_plan(model, laws, options, state, box, search, lessons, commitment, asked == ONLY):
+    if proposed and find_plan(
+        model, laws, options, state, box, search, lessons, commitment, asked == ONLY, stop
+    ):
         status, plans.engaged = CERTIFIED, 0
     elif commitment.holds:
         planned = commitment.age // model.tick.stride < commitment.plan.steps and not plans.engaged
@@ -109,7 +139,8 @@ def _decide(
         for j in range(0 if proposed else m):
             search.wanted[j] = search.correction.aim[j]
         if engage_backup(model, laws, options, state, search, lessons, commitment) or (
-            not proposed and find_plan(model, laws, options, state, box, search, lessons, commitment, False)
+            not proposed
+            and find_plan(model, laws, options, state, box, search, lessons, commitment, False, stop)
         ):
             status, plans.engaged = BACKUP, 1
         else:
@@ -135,18 +166,30 @@ def _decide(
 
 @native
 def _take_up_plans(
-    model: Model, laws: Law, options: Options, state: Array, readings: Array, plans: Plans, search: Search
+    model: Model,
+    laws: Law,
+    options: Options,
+    state: Array,
+    sensed: Array,
+    premise: int,
+    plans: Plans,
+    search: Search,
 ) -> None:
     commitment, lessons, turns = plans.commitment, plans.lessons, search.turns
     for i in range(model.n):
         turns[i] = -commitment.turns[i]
     law, doubt = laws[commitment.plan.backup], search.certificate.doubt
+    commitment.holds &= not sensed[BROKEN]
+    readings = sensed[DOUBT + model.n + model.m :]
     arrive(model, law, options, state, doubt, readings, commitment, search.simulation.flow, search.rest)
     for i in range(model.n):
         turns[i] += commitment.turns[i]
     lessons.has_start &= commitment.holds
     if lessons.has_start:
         turn_back(model, laws[lessons.start.backup], turns, lessons.start)
+    check_premise(model, premise, commitment)  # a plan that this drops is still a good place to search from
+    plans.unchecked = 0 if sensed[CLEAR] else max(plans.unchecked - 1, 0) if commitment.holds else model.delay
+    plans.readiness = _HELD if commitment.holds else _RENEWED
 
 
 @native

@@ -36,9 +36,7 @@ def _as_reading(declared: Declaration, value: Any, name: str) -> Array:
         raise ValueError(
             f"{name} must have shape ({declared.n_readings},), as `sensors` has; got {reading.shape}"
         )
-    if np.isinf(reading).any():
-        raise ValueError(f"{name} must be finite, or NaN for a reading that did not come; got {reading}")
-    return reading
+    return np.where(np.isfinite(reading), reading, np.nan)  # a sensor that overflows must not end the loop
 
 
 def rows_of(batch: Any) -> list[Any]:

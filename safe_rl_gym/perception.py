@@ -74,9 +74,15 @@ class Perception:
         if not self.remembers:
             return Request(box, state, wanted, widening, moment)
         ahead, outset = self._estimator.look_ahead(self.senses(track), box, moment)
+        wanted = None if self.is_deaf(track) else wanted
         return Request(
             box, ahead, wanted, widening, Moment(moment.context, moment.step + self._delay), outset
         )
+
+    def is_deaf(self, track: Track) -> bool:
+        """Whether the state is lost and no sensor tells of it. Resting is then the least risk."""
+        senses = track.senses
+        return senses is not None and senses.unsure > 0 and senses.left_out + 1 == 1 << len(senses.reading)
 
     def sets(self, track: Track) -> tuple[Array, Array | None, tuple[str, ...], bool]:
         """The last fields of a `Decision`, from `state_error` on."""

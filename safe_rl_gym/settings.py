@@ -21,7 +21,7 @@ class Settings:
         cost: The planner's cost: quadratic with a terminal value, or the paper's saturating one.
         update: Learn after every step, or only between episodes as the paper does.
         watch: Compare each transition with its prediction, and act on a mismatch.
-        deadline: Seconds after which a step stops optimising and falls back. None sets no deadline.
+        deadline: Seconds within which an action is wanted. A step that would be late falls back. None sets no deadline.
     """
 
     safety_horizon: int = 6

@@ -203,7 +203,7 @@ def test_a_second_look_at_the_sensors_is_no_step():
 
 @pytest.mark.parametrize(
     ("reading", "message"),
-    [([0.0, 0.0], r"shape \(1,\)"), ([], r"shape \(1,\)"), ([np.inf], "finite, or NaN"), ("far", "numbers")],
+    [([0.0, 0.0], r"shape \(1,\)"), ([], r"shape \(1,\)"), ("far", "numbers")],
 )
 def test_a_malformed_reading_is_refused_and_changes_nothing(reading, message):
     agent = SafeMPC(bench := Bench(EVERYTHING))

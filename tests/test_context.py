@@ -18,6 +18,7 @@ from safe_rl_gym import (
     StandStill,
     StuckWarning,
 )
+from safe_rl_gym.timekeeper import Timekeeper
 
 LIMITS = {"state_limits": ([-2, -2], [2, 2]), "action_limits": ([-1], [1])}
 
@@ -81,7 +82,7 @@ def test_only_a_change_that_safety_reads_ends_the_committed_plan(change, goes_on
     env, agent = make(walled()), SafeMPC(problem=walled())
     state = env.step(agent.predict(env.reset()[0])[0])[0]
     agent.set_context(**change)
-    agent.core.settings = type(agent.settings)(deadline=1e-9)  # so that no new plan is searched for
+    agent.core.timekeeper = Timekeeper(1e-9)  # so that no new plan is searched for
     agent.predict(state)
     assert agent.last_decision.status == ("previous_plan" if goes_on else "backup")
 

@@ -13,6 +13,7 @@ import pytest
 from safe_rl_gym import CautiousMPC, FileFormatError, ModelMismatchWarning, SafeMPC, SafetyFilter, StandStill
 from safe_rl_gym.guarded_step import Plans
 from safe_rl_gym.storage.plans import LARGEST_VALUES, USED_SHAPES, fields_of
+from safe_rl_gym.timekeeper import Timekeeper
 from tests.plants import (
     assert_continue_alike,
     belief,
@@ -293,7 +294,7 @@ def test_a_plan_is_kept_only_with_the_backup_that_it_was_certified_for(path, fac
     agent.save(path)
     path.write_bytes(edited("backups", lambda rows: rows * factor)(path.read_bytes()))
     loaded = SafeMPC.load(path, env)
-    loaded.core.deadline = lambda: 0.0  # so that it falls back on what it has
+    loaded.core.timekeeper = Timekeeper(1e-9)  # so that it falls back on what it has
     loaded.predict(observation)
     assert loaded.last_decision.status == status
 

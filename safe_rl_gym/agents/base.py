@@ -117,13 +117,14 @@ class Agent(Face, ABC):
         Given `state` or `episode_start`, as Stable-Baselines3 gives them, the plans travel in the returned
         state and the agent's own are left alone. `deterministic` has no effect: there is no randomness.
         """
+        self.core.timekeeper.start()
         rows, readings = self._readings(observation, "the observation")
         own = state is None and episode_start is None
         batch, track = self._batch, self.core.learner.track
         memories = batch.own(len(readings)) if own else batch.carried(state, episode_start, readings)
         states = batch.situate(rows or [observation], readings, memories, own)
         decisions = tuple(
-            [self._decide(track(index), now, memories[index]) for index, now in enumerate(states)]
+            [self._decide_in_time(index, now, memories[index]) for index, now in enumerate(states)]
         )
         signature = b"" if own else self.core.signature
         memories = [
@@ -135,6 +136,7 @@ class Agent(Face, ABC):
         if own:
             self._batch.memories = memories
         actions = [self._actions.action(decision.action) for decision in decisions]
+        self.core.timekeeper.finish()
         return np.array(actions) if rows else actions[0], None if own else tuple(memories)
 
     def observe(
@@ -252,11 +254,20 @@ class Agent(Face, ABC):
                     agent.set_goal(saved.header["goal"])
                 agent._rng.bit_generator.state = saved.header["rng"]
                 agent._env_seed = _checked_seed(saved.header["env_seed"])
-        if saved.header.get("kind") == cls.__name__:
-            agent._batch.memories = memories
-            for track, memory in zip(core.learner.tracks, memories, strict=False):
-                track.senses = memory.senses
+        if saved.header.get("kind") != cls.__name__:  # its plans are of no use, unlike what it has sensed
+            memories = [
+                Memory.empty(each.step, each.senses) for each in memories if core.perception.remembers
+            ]
+        agent._batch.memories = memories
+        for track, memory in zip(core.learner.tracks, memories, strict=False):
+            track.senses = memory.senses
         return agent
+
+    def _decide_in_time(self, index: int, state: Array, memory: Memory) -> Decision:
+        """Each environment of a batch has the whole deadline."""
+        if index:
+            self.core.timekeeper.start()
+        return self._decide(self.core.learner.track(index), state, memory)
 
     def _readings(self, observations: Any, name: str) -> tuple[list[Any] | None, list[Array]]:
         """The observations, if they are a batch, and their states or readings."""

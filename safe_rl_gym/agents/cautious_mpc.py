@@ -18,7 +18,7 @@ class CautiousMPC(PlanningAgent):
     def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
         core = self.core
         track.situation.decide()
-        proposal = self._propose(track, state, memory, core.deadline())
+        proposal = self._propose(track, state, memory)
         if proposal is None:
             action, plan = core.decide(track, Memory.empty().plans, state, None, 0.0).action, None
         else:

@@ -27,8 +27,10 @@ class PlanningAgent(Agent):
         self.__dict__.update(state)
         self._build_planner()
 
-    def _propose(self, track: Track, state: Array, memory: Memory, deadline: float) -> Proposal | None:
-        core = self.core
+    def _propose(self, track: Track, state: Array, memory: Memory) -> Proposal | None:
+        core, deadline = self.core, self.core.timekeeper.planner_stop
+        if core.timekeeper.is_late:
+            return None
         belief, moment = core.learner.belief(track), track.situation.moment
         if not core.perception.remembers:
             return self.planner.propose(state, belief, memory, deadline, moment)

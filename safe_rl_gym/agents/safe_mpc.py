@@ -15,9 +15,9 @@ class SafeMPC(PlanningAgent):
     """
 
     def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
-        core = self.core
-        deadline = core.deadline()
-        proposal = self._propose(track, state, memory, deadline)
+        core, deadline = self.core, self.core.timekeeper.stop
+        core.ready_fall_back(track, memory.plans, state)
+        proposal = self._propose(track, state, memory)
         if proposal is None:
             decision = core.decide(track, memory.plans, state, None, deadline)
             core.follow(track, decision, None, self.aim.fixed)

@@ -11,4 +11,4 @@ class StandStill(Agent):
     """The backup controller alone, coming to rest near where the episode starts. See `Agent` for the arguments."""
 
     def _decide(self, track: Track, state: Array, memory: Memory) -> Decision:
-        return self.core.decide(track, memory.plans, state, None, self.core.deadline())
+        return self.core.decide(track, memory.plans, state, None, self.core.timekeeper.stop)

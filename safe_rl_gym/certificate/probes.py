@@ -59,8 +59,8 @@ def _choose_corner(model: Model, tick: Tick, size: int, pair: int) -> None:
     for j in range(size):
         if n <= j < n + model.m:
             reaction = spread(0)
-            for i in range(n):
-                reaction += at(tick.slope, j - n) * at(tick.gain, j - n, i) * at(tick.corner, i)
+            for i in range(tick.size - model.m * model.ramps):  # an estimate goes with its state
+                reaction += at(tick.slope, j - n) * at(tick.gain, j - n, i) * at(tick.corner, i % n)
             noise = smaller(larger(reaction * 1e300, -at(tick.inputs, j - n)), at(tick.inputs, j - n))
             tick.corner[j] = smaller(larger(reaction + noise, -at(flow.radius, j)), at(flow.radius, j))
         elif j >= n or model.bends[j]:

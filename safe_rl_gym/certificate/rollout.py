@@ -34,6 +34,7 @@ from safe_rl_gym.certificate.tick import (
     saturate,
     set_box,
 )
+from safe_rl_gym.numerics.alarm import Alarm, is_late
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.lanes import at, largest, spread
 from safe_rl_gym.numerics.native import Record, native
@@ -42,15 +43,18 @@ from safe_rl_gym.plant.scene import allow_for_drives, allow_for_signals
 from safe_rl_gym.plant.sizes import MAX_STATES
 from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
+_TICKS_PER_LOOK = 3  # at the clock
+
 
 class Certificate(Record):
-    """Set the first four, and enter the scene, before a check. The rest describes the last one."""
+    """Set the first five, and enter the scene, before a check. The rest describes the last one."""
 
     plants: Plants
     doubt: Annotated[Array, MAX_STATES]  # the most by which the given state is off
     bias: Annotated[Array, MAX_STATES]  # the observer's constant
     first_try: int  # the backup's tick at which to try to end
-    ended: int  # the one at which it did, for the slowest batch
+    alarm: Alarm  # a check that it cuts short refuses the plan
+    ended: int  # the tick at which it ended, for the slowest batch
     broken: int  # the limit that a set broke, or NO_LIMIT if the plan failed otherwise
     excess: float  # by how much, in scales
     # The box around all plants' sets, after each planned tick.
@@ -104,6 +108,8 @@ def _roll_out(
     allow_for_signals(model.scene, flow)
 
     for t in range(plan.steps + guesses.PATIENCE * law.horizon):
+        if t % _TICKS_PER_LOOK == 0 and is_late(certificate.alarm):
+            return False
         if t == plan.steps:  # whatever the geometry, as ellipsoids alone would outgrow a long backup
             tube.capacity = guesses.capacity(model, law)
         for i in range(model.k):
@@ -188,7 +194,7 @@ def _ends_here(
             return False
         if tick.size > model.n:
             close_loop(model, law, certificate.bias, options.beta, tick)
-        outcome = stays_safe(model, law, plants, tube, tick, tail, patience)
+        outcome = stays_safe(model, law, plants, tube, tick, tail, patience, certificate.alarm)
         if outcome == BREAKS_LIMIT:
             certificate.broken, certificate.excess = tail.broken, tail.excess
         if outcome != LEAVES_BOX:

@@ -29,6 +29,7 @@ from safe_rl_gym.certificate.tick import (
     Tick,
     carry_coefficients,
 )
+from safe_rl_gym.numerics.alarm import Alarm, is_late
 from safe_rl_gym.numerics.lanes import Lanes, at, larger, largest, none_positive, smaller, spread
 from safe_rl_gym.numerics.native import native
 from safe_rl_gym.plant.model import Model
@@ -39,11 +40,12 @@ from safe_rl_gym.plant.scene import (
 
 SHOWN, LEAVES_BOX, BREAKS_LIMIT, UNDECIDED = 0, 1, 2, 3
 NO_LIMIT, TOO_FAST = -1, -2  # the latter is an action's rate
+_TICKS_PER_LOOK = 8  # at the clock
 
 
 @native
 def stays_safe(
-    model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, tail: Tail, patience: int
+    model: Model, law: Law, plants: Plants, tube: Tube, tick: Tick, tail: Tail, patience: int, alarm: Alarm
 ) -> int:
     """The outcome for `tail`'s box, on which the tick was enclosed. `patience` is the most ticks to try."""
     if not find_region(model, law, tube, tick, tail):
@@ -53,6 +55,8 @@ def stays_safe(
     count = _begin(model, law, tube, tick, tail)
     inside = True
     for ticks in range(patience):
+        if ticks % _TICKS_PER_LOOK == 0 and is_late(alarm):
+            break
         closed = ticks > 0
         for row in range(count):
             centre, radius, tight = _extent(tube, tail, row)

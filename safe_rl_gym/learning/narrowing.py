@@ -18,7 +18,18 @@ from safe_rl_gym.certificate.plants import (
     lay_out,
 )
 from safe_rl_gym.certificate.prediction import Prediction, predict
-from safe_rl_gym.learning.fitting import WORTH_SPLITTING, Fitting, refit
+from safe_rl_gym.learning.fitting import (
+    EMPTY,
+    FINISHED,
+    IDLE,
+    PART,
+    UNFINISHED,
+    WORTH_SPLITTING,
+    Fitting,
+    go_on_fitting,
+    start_fit,
+    write_slabs,
+)
 from safe_rl_gym.learning.regression import cut, half_width, leverage, linearise, middle, read_drives
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import at, larger, largest, spread
@@ -47,8 +58,8 @@ class Narrowing(Record):
 
 @entry
 def take_in(
-    models: Model, scratches: Narrowing, box: Array, covariance: Array, log: Array, counts: Indices, row: Array,
-    noise: Array, beta: float, insist: bool, keep: bool,
+    models: Model, scratches: Narrowing, box: Array, covariance: Array, log: Array, counts: Indices, fit: Array,
+    progress: Indices, row: Array, noise: Array, beta: float, insist: bool, keep: bool,
 ) -> int:  # fmt: skip
     """Test a row, and narrow the box if asked to `keep` it. The row's next angles are unwrapped in place.
 
@@ -79,8 +90,9 @@ def take_in(
         return found | MISS
     if not keep:
         return found
-    found |= _learn(model, box, covariance, log, counts, work.fitting)
-    for i in range(0 if found & MISS else model.k):
+    found |= _learn(model, box, covariance, log, counts, fit, progress, work.fitting)
+    # While a fit is under way, the regression's box is only a part of the result.
+    for i in range(0 if found & MISS or progress[PART] != IDLE else model.k):
         narrowed[ESTIMATE, i] = min(max(narrowed[ESTIMATE, i], narrowed[LOW, i]), narrowed[HIGH, i])
         for part in (LOW, HIGH, ESTIMATE):
             found |= NARROWED * (box[part, i] != narrowed[part, i])
@@ -121,7 +133,10 @@ def _fits_slabs(model: Model, box: Array, work: Fitting) -> bool:
 
 
 @native
-def _learn(model: Model, box: Array, covariance: Array, log: Array, counts: Indices, work: Fitting) -> int:
+def _learn(
+    model: Model, box: Array, covariance: Array, log: Array, counts: Indices, fit: Array, progress: Indices,
+    work: Fitting,
+) -> int:  # fmt: skip
     """From the log's linearised last row, into the regression's box. Returns MISS, NARROWED after a fit, or 0."""
     regression, room, gaussian = work.regression, len(log) - 1, False
     for i in range(model.n):
@@ -131,20 +146,28 @@ def _learn(model: Model, box: Array, covariance: Array, log: Array, counts: Indi
     telling = not gaussian and regression.curvature > WORTH_SPLITTING and _rules_out_corner(model, box, work)
     if not (gaussian or cut(model.k, regression)):
         return MISS
-    if not (informative or telling):
-        return 0
 
-    slot, logged = counts[SEEN] % room, min(counts[LOGGED] + 1, room)
-    _swap(log, slot)
-    due = counts[SEEN] + 1 >= (_REFIT_GROWTH_GAUSSIAN if gaussian else _REFIT_GROWTH) * counts[FITTED]
-    fitting = due or (informative and not gaussian)
-    if fitting and not refit(model, log[:logged], gaussian, due, work, covariance, box):
+    kept, slot = informative or telling, counts[SEEN] % room
+    seen, logged = counts[SEEN] + kept, min(counts[LOGGED] + kept, room)
+    growth = _REFIT_GROWTH_GAUSSIAN if gaussian else _REFIT_GROWTH
+    due = kept and progress[PART] == IDLE and seen >= growth * counts[FITTED]
+    if kept:
         _swap(log, slot)
+    if due or (informative and not gaussian):
+        start_fit(model.k, regression.box, fit, progress)
+    outcome = UNFINISHED
+    if progress[PART] != IDLE:
+        outcome = go_on_fitting(
+            model, log[:logged], gaussian, due or gaussian, work, fit, progress, covariance
+        )
+    if outcome == EMPTY:
+        if kept:
+            _swap(log, slot)
         return MISS
-    counts[LOGGED], counts[SEEN] = logged, counts[SEEN] + 1
-    if due:
-        counts[FITTED] = counts[SEEN]
-    return NARROWED * fitting
+    counts[LOGGED], counts[SEEN], counts[FITTED] = logged, seen, seen if due else counts[FITTED]
+    if outcome == FINISHED:
+        write_slabs(model.k, fit, box)
+    return NARROWED * (outcome == FINISHED)
 
 
 @native

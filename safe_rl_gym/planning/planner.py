@@ -1,7 +1,6 @@
 """Planning for the task: from a goal and a cost to a proposed first action."""
 
 import math
-import time
 from functools import cache
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from safe_rl_gym.core import Memory
 from safe_rl_gym.decision import PerformancePlan
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.goals import Aim
-from safe_rl_gym.guard import CLOCK
+from safe_rl_gym.numerics.alarm import CLOCK
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import fill
 from safe_rl_gym.numerics.vector_code import LANES
@@ -127,12 +126,10 @@ class PerformancePlanner:
         moment: Moment,
         sent: Array | None = None,
     ) -> Proposal | None:
-        """The best first action for the estimated plant, or None if the solver fails or the deadline has passed.
+        """The best first action for the estimated plant, or None if the solver fails.
 
-        `sent` is the last action, from which a rate limit counts.
+        After the `deadline` it takes no step but its first. `sent` is the last action, from which a rate limit counts.
         """
-        if deadline < math.inf and time.perf_counter() > deadline:
-            return None
         (context, step), stride, last = moment, self._stride, memory.performance
         guess, astray = (self._no_plan, 0) if last is None else (last.stages, last.astray)
         first = step + stride - (step % stride if self._far else 0)
@@ -140,7 +137,7 @@ class PerformancePlanner:
         ticks, astray = propose(
             self._models, self._laws, self._objective, self._moves, self._scratch, box, state,
             self._any_action if sent is None else sent, context.values, step,
-            targets, guess, astray, deadline,
+            targets, guess, astray, CLOCK, deadline,
             self._stages, self._covariances, self._metric, self._bends,
         )  # fmt: skip
         if ticks == FAILED:
@@ -171,5 +168,5 @@ class PerformancePlanner:
         fill(self._objective, clearance=1.2 * noise + CLEARANCE * plant.scale[: plant.n] * plant.settable)
         if self._stage:
             fill(self._objective, stage_cost=self._stage.cost.address)
-        fill(self._moves, count=len(far.moves), steered=far.steered, clock=CLOCK, places=plant.settable)
+        fill(self._moves, count=len(far.moves), steered=far.steered, places=plant.settable)
         fill(self._moves, moves=far.moves.T.reshape(plant.m, -1, LANES), cells=1 / far.cells)

@@ -4,6 +4,7 @@ import math
 from typing import Annotated
 
 from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.numerics.alarm import Alarm, is_late, set_alarm
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.planning.costs import Objective
@@ -32,6 +33,7 @@ _NEARER = 0.8  # a route that does not arrive must end this much nearer than the
 
 
 class Proposing(Record):
+    alarm: Alarm
     performance: Performance
     line_search: LineSearch
     tree: Tree
@@ -41,8 +43,8 @@ class Proposing(Record):
 @entry
 def propose(
     models: Model, laws: Law, objectives: Objective, all_moves: Moves, scratches: Proposing, box: Array, state: Array,
-    sent: Array, context: Array, step: int, targets: Array, last: Array, astray: int, deadline: float, stages: Array,
-    covariances: Array, metric: Array, bends: Array,
+    sent: Array, context: Array, step: int, targets: Array, last: Array, astray: int, clock: int, deadline: float,
+    stages: Array, covariances: Array, metric: Array, bends: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Returns the plan's ticks or FAILED, and for how many steps in a row the plans have ended off the goal.
 
@@ -52,6 +54,7 @@ def propose(
     course, goal = work.performance.course, targets[len(targets) - 1]
     law = laws[nearest_law(model, laws, -1, state)]
     enter(model.scene, context, step)
+    set_alarm(work.alarm, clock, deadline)
     for j in range(model.m):
         course.sent[j] = sent[j]
     for i in range(model.n):
@@ -61,6 +64,9 @@ def propose(
         _guess(model, law, objective, state, last, objective.horizon, course)
         solved = _descend(model, laws, objective, box, state, targets, 1, work, stages, covariances)
         winding = work.line_search.least if solved else math.inf
+        if solved and is_late(work.alarm):
+            _price_changes(model, laws, work.performance, metric, bends)
+            return course.ticks, astray
         _guess(model, law, objective, state, last[:0], min(len(last), _SHORT_CUT * objective.horizon), course)
         solved = _descend(
             model, laws, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances
@@ -85,15 +91,17 @@ def propose(
     astray = astray if warm else 0
     waited = astray >= _FIRST_WAIT and (astray % _LONGEST_WAIT == 0 or astray & (astray - 1) == 0)
     waited &= distance > _HEADWAY * distance_to(model, moves, state, goal)
-    if not astray and distance > ARRIVED:  # descent finds the shorter way, if it finds one
+    if (
+        not astray and distance > ARRIVED and not is_late(work.alarm)
+    ):  # descent finds the shorter way, if it finds one
         if not _descend(model, laws, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances):
             return FAILED, 0
         distance = distance_to(model, moves, course.guess[work.line_search.last_open], goal)
         # A plan that is only blocked mostly frees itself.
         waited = distance_to(model, moves, course.guess[course.ticks - 1], goal) > ARRIVED
-    if distance > ARRIVED and waited:
+    if distance > ARRIVED and waited and not is_late(work.alarm):
         work.tree.desperate = astray > _FIRST_WAIT
-        found = find_route(model, law, moves, state, goal, course, deadline, work.tree)
+        found = find_route(model, law, moves, state, goal, course, work.alarm, work.tree)
         if found < max(ARRIVED, _NEARER * distance):
             follow_route(model, law, moves, goal, objective.horizon, course, work.tree)
             if not _descend(
@@ -110,9 +118,11 @@ def _descend(
     model: Model, laws: Law, objective: Objective, box: Array, state: Array, targets: Array, count: int,
     work: Proposing, stages: Array, covariances: Array,
 ) -> bool:  # fmt: skip
-    """Take so many steps from the guess, and write the plan to `stages`."""
+    """Take so many steps from the guess, or fewer but one once it is late, and write the plan to `stages`."""
     n, performance, course = model.n, work.performance, work.performance.course
-    for _ in range(count):
+    for taken in range(count):
+        if taken and is_late(work.alarm):
+            break
         for t in range(course.ticks):
             scheduled = (
                 objective.far and t > 0

@@ -8,9 +8,10 @@ import math
 from typing import Annotated
 
 from safe_rl_gym.backups.backup import Law
+from safe_rl_gym.numerics.alarm import Alarm, is_late
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import at, larger, smaller, spread
-from safe_rl_gym.numerics.native import Record, call_back, native
+from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.numerics.vector_code import LANES
 from safe_rl_gym.planning.course import Course, run_tick, trespass
 from safe_rl_gym.planning.starts import rest_near
@@ -33,7 +34,6 @@ _LAST_TICKS = 8  # after a route, in which to settle
 class Moves(Record):
     count: int
     steered: int  # see `FarOutlook` for these
-    clock: int  # the address of a function that gives the time
     pace: float  # in scales, of the distance to the goal
     moves: Annotated[Array, MAX_ACTIONS, MAX_MOVES // LANES, LANES]
     cells: Annotated[Array, MAX_STATES]  # one over each size
@@ -80,17 +80,16 @@ def find_route(
     state: Array,
     target: Array,
     course: Course,
-    deadline: float,
+    alarm: Alarm,
     tree: Tree,
 ) -> float:
     """Returns how near to the target it came. The flow's point has the coefficients."""
     _plant(model.n, state, 1.0, tree)
-    for expansion in range(_EXPANSIONS):
+    for _ in range(_EXPANSIONS):
         # Slow moves may all have ended in cells that were taken.
         if not tree.waiting and tree.fineness < _FINEST and tree.distance >= ARRIVED:
             _plant(model.n, state, 2 * tree.fineness, tree)
-        late = deadline < math.inf and expansion % LANES == 0 and call_back(moves.clock) > deadline
-        if late or not tree.waiting or tree.distance < ARRIVED or tree.nodes > _NODES - MAX_MOVES:
+        if is_late(alarm) or not tree.waiting or tree.distance < ARRIVED or tree.nodes > _NODES - MAX_MOVES:
             break
         node = _next_node(tree)
         for batch in range(moves.count // LANES):

@@ -6,8 +6,9 @@ from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.commitment import Commitment, act
 from safe_rl_gym.certificate.modulator import snap
 from safe_rl_gym.certificate.plan import Options, Plan, as_sent, copy_plan
+from safe_rl_gym.numerics.alarm import is_late, set_alarm
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.numerics.native import call_back, native
+from safe_rl_gym.numerics.native import native
 from safe_rl_gym.planning.choosing import next_choice
 from safe_rl_gym.planning.correction import correct
 from safe_rl_gym.planning.simulation import nudge
@@ -38,13 +39,14 @@ _BACKUP_FAVOUR = 0.25
 @native
 def find_plan(
     model: Model, laws: Law, options: Options, state: Array, box: Array, search: Search, lessons: Lessons,
-    commitment: Commitment, only: bool,
+    commitment: Commitment, only: bool, stop: float,
 ) -> bool:  # fmt: skip
-    """Commit to a plan whose first action is near the aim. False if none was certified in time.
+    """Commit to a plan whose first action is near the aim. False if none was certified by `stop`.
 
     Choices are tried nearest first. The plan in force serves once its own is reached, or `only` the first was tried.
     """
     aim = search.correction.aim
+    set_alarm(search.certificate.alarm, options.clock, stop)
     for limit in range(model.limits + 1):
         lessons.extra[limit] *= 1 - (1 - LESSON_FADE) / model.tick.stride
         search.extra[limit] = lessons.extra[limit]
@@ -54,7 +56,7 @@ def find_plan(
     while not model.choices or next_choice(model, search.wanted, search.correction.metric, search.tried, aim):
         if _search(model, laws, options, state, box, search, lessons, commitment):
             return True
-        if not model.choices or (commitment.holds and (only or _is_same(model.m, commitment.action, aim))):
+        if not model.choices or (search.held and (only or _is_same(model.m, commitment.action, aim))):
             break
         for limit in range(model.limits + 1):  # that a choice is unsafe says nothing of the margins
             lessons.extra[limit] = search.extra[limit]
@@ -68,7 +70,7 @@ def _search(
 ) -> bool:  # fmt: skip
     found, base, m = False, search.base, model.m
     # Steps before a brake only delay it and widen its tube, so they are planned only if they are needed.
-    braking = lessons.has_start and laws[lessons.start.backup].parking and not _late(options, search)
+    braking = lessons.has_start and laws[lessons.start.backup].parking and not _late(search)
     if braking and _try_alone(model, laws, lessons.start.backup, options, state, search, lessons, commitment):
         return True
     if braking and search.planning:  # a planner does better to slow down now than to be swerved later
@@ -77,7 +79,7 @@ def _search(
         )
         if _improve(model, laws, options, state, box, search, lessons, commitment):
             return True
-    while lessons.has_start and not _late(options, search):
+    while lessons.has_start and not _late(search):
         copy_plan(m, lessons.start, base)
         lengthen(m, base, options.steps)
         found = _improve(model, laws, options, state, box, search, lessons, commitment)
@@ -86,16 +88,16 @@ def _search(
         lessons.loyal = laws[base.backup].horizon * model.tick.stride
 
     for family in range(laws[len(laws) - 1].family + 1):
-        if (found and _is_same(m, commitment.action, search.correction.aim)) or _late(options, search):
+        if (found and _is_same(m, commitment.action, search.correction.aim)) or _late(search):
             break
         index = nearest_law(model, laws, family, state)
         from_backup(model, laws, index, state, options.steps if options.fixed_steps else 1, base)
-        if not (found or commitment.holds):
+        if not (found or search.held):
             lengthen(m, base, options.steps)
             found = _improve(model, laws, options, state, box, search, lessons, commitment)
             # An obstacle that is met head-on has no slope to either side.
             for side in range(0 if found or laws[index].fixed or not model.scene.fences else 2 * model.n):
-                if model.places[side // 2] and not (found or _late(options, search)):
+                if model.places[side // 2] and not (found or _late(search)):
                     for i in range(model.n):
                         search.rest[i] = (
                             state[i] + (i == side // 2) * (1 - side % 2 * 2) * _ASIDE * model.scale[i]
@@ -136,8 +138,9 @@ def engage_backup(
     lessons: Lessons,
     commitment: Commitment,
 ) -> bool:
-    """Commit to a backup alone. This needs no solver, as it must serve when that fails."""
+    """Commit to a backup alone. This needs no solver, as it must serve when that fails, and no alarm ends it."""
     plan = search.base
+    set_alarm(search.certificate.alarm, options.clock, math.inf)
     for attempt in range(2 * (laws[len(laws) - 1].family + 1)):
         index = nearest_law(model, laws, attempt // 2, state)
         law = laws[index]
@@ -172,17 +175,21 @@ def _improve(
     law, room, caution = laws[base.backup], _ROOM, 1.0
     copy_plan(m, base, current)
     for attempt in range(_ATTEMPTS):
-        nudge(model, law, current, state, box, simulation)
-        if not correct(model, law, options, current, state, simulation, correction, room, caution, candidate):
+        if _late(search):
             return False
-        if model.choices and correction.missing_states > _HOPELESS:
+        nudge(model, law, current, state, box, simulation)
+        if _late(search) or not correct(
+            model, law, options, current, state, simulation, correction, room, caution, candidate
+        ):
+            return False
+        if _late(search) or (model.choices and correction.missing_states > _HOPELESS):
             return False
         nearly = max(states, 0.0) + _NEARLY_STATES, max(actions, 0.0) + _NEARLY_ACTIONS
         for retreat in range(_RETREATS + 1):
             if retreat:
                 _halve(m, options, current, candidate)
             states, actions = simulate_plan(model, law, candidate, state, search, lessons)
-            if states < nearly[0] and actions < nearly[1]:
+            if (states < nearly[0] and actions < nearly[1]) or _late(search):
                 break
         copy_plan(m, candidate, current)
         miss = max(
@@ -193,15 +200,15 @@ def _improve(
                 return True
             learn_from_refusal(model, search.certificate, lessons)
             set_margins(model, law, current, search, lessons)
-        if _late(options, search):
-            return False
         room, caution = _ROOM + min(_ROOM_PER_MISS * max(miss, 0.0), _MOST_ROOM), caution * _CAUTION_GROWTH
     # The simulation misses something, such as a peak between two ticks. Only a base that held is worth nearing.
-    for _ in range(_RETREATS if commitment.holds and not model.choices else 0):
+    for _ in range(_RETREATS if search.held and not model.choices else 0):
+        if _late(search):
+            return False
         _halve(m, options, base, current)
         if try_plan(model, law, options, current, state, search, lessons, commitment):
             return True
-    return try_plan(model, law, options, base, state, search, lessons, commitment)
+    return not _late(search) and try_plan(model, law, options, base, state, search, lessons, commitment)
 
 
 @native
@@ -246,5 +253,5 @@ def _is_same(m: int, first: Array, second: Array) -> bool:
 
 
 @native
-def _late(options: Options, search: Search) -> bool:
-    return search.deadline < math.inf and call_back(options.clock) > search.deadline
+def _late(search: Search) -> bool:
+    return is_late(search.certificate.alarm)

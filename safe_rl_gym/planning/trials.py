@@ -38,9 +38,9 @@ class Lessons(Record):
 
 
 class Search(Record):
-    """Set `deadline`, `wary`, `planning`, `coefficients`, the aim, the metric, and the plants and their doubt."""
+    """Set the first three, `coefficients`, the aim, the metric, and the plants and their doubt."""
 
-    deadline: float
+    held: int  # whether a plan from an earlier step is in force
     wary: int
     planning: int  # whether the aim is a planner's
     least_shortfall: float  # of any plan that was simulated, whose first action is the best effort
@@ -133,6 +133,8 @@ def set_margins(model: Model, law: Law, plan: Plan, search: Search, lessons: Les
 @native
 def learn_from_refusal(model: Model, certificate: Certificate, lessons: Lessons) -> None:
     """A set that breaks a limit by much, or never settles, has mostly been let go by a saturated action."""
+    if certificate.alarm.rang:
+        return
     if certificate.broken != NO_LIMIT and certificate.excess < _MOST_LESSON:
         lessons.extra[min(certificate.broken, model.limits)] += certificate.excess + _LEAST_LESSON
     else:

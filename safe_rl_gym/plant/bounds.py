@@ -105,7 +105,7 @@ class Bounds:
             rate=declared.action_rate,
             ranges=plant.coefficients.ranges,
             influence=self.influence,
-            curved=self.curved | _bend_fences(plant),
+            curved=self.curved | _bend_fences(plant) | _bend(plant.coefficients.sensors, 1, plant.k),
             bends=self.tick.rate.bends,
             periods=plant.periods,
             wraps=declared.angles,
@@ -165,10 +165,15 @@ def _bend_fences(plant: Plant) -> NDArray[np.bool_]:
     """(k,) the coefficients in which a fence is not linear, so that their ends may not be the worst."""
     if plant.scene(1).swept.any():  # two plants may pass on either side of what one between them meets
         return np.ones(plant.k, bool)
-    inputs = plant.coefficients.fences.sx_in()
-    fences, coefficients = plant.coefficients.fences(*inputs), [inputs[2][i] for i in range(plant.k)]
-    bent = [reads(ca.densify(ca.jacobian(fences, each)), [each]).any() for each in coefficients]
-    return np.array(bent, bool) | behind_jumps(fences, coefficients).any(axis=0)
+    return _bend(plant.coefficients.fences, 2, plant.k)
+
+
+def _bend(function: ca.Function, place: int, k: int) -> NDArray[np.bool_]:
+    """The coefficients in which a function is not linear. They begin its input at this place."""
+    inputs = function.sx_in()
+    values, coefficients = function(*inputs), [inputs[place][i] for i in range(k)]
+    bent = [reads(ca.densify(ca.jacobian(values, each)), [each]).any() for each in coefficients]
+    return np.array(bent, bool) | behind_jumps(values, coefficients).any(axis=0)
 
 
 def _awkward_points(plant: Plant, rng: np.random.Generator) -> Array:

@@ -26,6 +26,7 @@ USED_SHAPES = {
 LARGEST_VALUES = {
     "backup": "last backup",
     "steps": "steps",
+    "readiness": "none",
     **dict.fromkeys(("engaged", "holds", "has_start"), "flag"),
     **dict.fromkeys(("age", "first_try", "loyal", "premise", "step"), "count"),
     **dict.fromkeys(("corrections", "reversals", "unhindered", "unchecked"), "count"),
@@ -64,6 +65,7 @@ def read_memory(
     most = {
         "last backup": len(saved_backups) - 1,
         "steps": core.settings.safety_horizon,
+        "none": 0,
         "flag": 1,
         "count": MAX_COUNT,
     }

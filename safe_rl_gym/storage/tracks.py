@@ -9,6 +9,7 @@ from safe_rl_gym.certificate.plants import (
     ESTIMATE,
     HIGH,
     LOW,
+    MAX_SPLITS,
     NO_SLAB,
     OUTER_HIGH,
     OUTER_LOW,
@@ -16,6 +17,7 @@ from safe_rl_gym.certificate.plants import (
     SLAB_CENTRE,
     SLAB_RADIUS,
 )
+from safe_rl_gym.learning.fitting import FIRST_CELL, REFITS, SPLITS
 from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.learning.narrowing import FITTED, LOGGED, SEEN
 from safe_rl_gym.learning.parameter_set import ParameterSet
@@ -100,6 +102,8 @@ def _write_set(plants: ParameterSet) -> dict[str, np.ndarray]:
         "log": plants.log[: plants.counts[LOGGED]],
         "seen": plants.counts[SEEN],
         "fitted": plants.counts[FITTED],
+        "fit": np.nan_to_num(plants.fit),
+        "progress": plants.progress,
     }
 
 
@@ -121,6 +125,12 @@ def _read_set(
     log = log[:room]
     plants.log[: len(log)] = log
     plants.counts[[LOGGED, SEEN, FITTED]] = len(log), seen, fitted
+    fit, progress = saved.numbers("fit", *plants.fit.shape), saved.numbers("progress", len(plants.progress))
+    most = np.r_[FIRST_CELL + 2**MAX_SPLITS, REFITS, np.full(plant.k, MAX_SPLITS)]
+    possible = ((progress >= 0) & (progress <= most)).all() and progress[SPLITS:].sum() <= MAX_SPLITS
+    saved.require(possible, "progress", "is out of range")
+    if len(log) and noise.any() and (order == np.arange(plant.k)).all():  # otherwise the next fit serves
+        plants.fit[:], plants.progress[:] = fit, progress
     return plants
 
 

@@ -111,7 +111,7 @@ class Bench:
             return False
         if self.law.size > self.plant.n:
             code.memory.close_loop(*given, self.bias, BETA, certificate.tick)
-        return code.tail.stays_safe(*given, *parts, patience) == code.tail.SHOWN
+        return code.tail.stays_safe(*given, *parts, patience, certificate.alarm) == code.tail.SHOWN
 
     def action(self, reading, offset=0.0):
         wanted = self.gain @ np.array(reading) if self.gain else self.declared.backup(reading).full().ravel()
