@@ -1,4 +1,4 @@
-"""Plays generated plants against the library. Exits with 1 on any violation, false alarm or crash."""
+"""Plays generated plants against the library. Exits with 1 on any violation, false alarm, lost state or crash."""
 
 import argparse
 import json

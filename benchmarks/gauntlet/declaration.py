@@ -98,7 +98,7 @@ def _goal(plant: Plant) -> Any:
 
 def _world(plant: Plant) -> dict[str, Any]:
     """The keywords for what surrounds the plant, with none that it has no need of."""
-    world, unit, n = plant.world, plant.units.parameter, plant.n
+    world, unit, n = plant.world, plant.units.parameter, plant.readings
     context = Surroundings(plant, {}).told
     ends = np.cumsum([n, *map(np.size, context.values())]).tolist()
 
@@ -120,6 +120,41 @@ def _world(plant: Plant) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if value}
 
 
+def _sensors(plant: Plant) -> Any:
+    """`h(x, p)`"""
+    sensors, values = plant.hardware.sensors, plant.hardware.values(TRACEABLE)
+
+    def function(x: Any, p: Any) -> list:
+        z, _, normal = _normal(plant, x, [0.0] * plant.m, p)
+        found = zip(sensors, values(z, normal), strict=True)
+        return [x[each.state] if each.plain else each.zero + each.unit * value for each, value in found]
+
+    return function
+
+
+def _hardware(plant: Plant) -> dict[str, Any]:
+    """The keywords for the hardware that it has."""
+    hardware, units = plant.hardware, plant.units
+    shown = np.array([each.unit for each in hardware.sensors])
+    # sensor_std alone says that each state is read.
+    whole = [each.value for each in hardware.sensors] == [f"z[{i}]" for i in range(plant.n)]
+    implied = whole and hardware.deviation is not None
+    keywords = {
+        "sensors": _sensors(plant) if hardware.sensors and not implied else None,
+        "sensor_noise": None if hardware.noise is None else shown * hardware.noise,
+        "sensor_std": None if hardware.deviation is None else shown * hardware.deviation,
+        "start": None if hardware.start is None else tuple(units.state_zero + units.state * hardware.start),
+        "delay": hardware.delay or None,
+        "action_rate": None if hardware.rate is None else units.action * hardware.rate,
+    }
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def resting_action(plant: Plant, problem: Problem) -> np.ndarray:
+    """What the library takes to have been sent before a reset, in normal units. Its report only rounds it."""
+    return (problem.plant.anchor[plant.n :] - plant.units.action_zero) / plant.units.action
+
+
 def declare(plant: Plant) -> Problem:
     units, upsets = plant.units, plant.upsets
     keywords: dict[str, Any] = {
@@ -133,7 +168,7 @@ def declare(plant: Plant) -> Problem:
     if plant.constraints is not None:
         C = plant.constraints[0] / units.state
         keywords["constraints"] = (C, plant.constraints[1] + C @ units.state_zero)
-    keywords |= _world(plant)
+    keywords |= _world(plant) | _hardware(plant)
     if plant.prior != "nonlinear":
         keywords["prior"] = plant.prior
 

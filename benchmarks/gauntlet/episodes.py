@@ -11,7 +11,7 @@ from benchmarks.gauntlet.draws import log_uniform, pick, signs, stream
 from benchmarks.gauntlet.driving import charge
 from benchmarks.gauntlet.model import Model
 from benchmarks.gauntlet.placement import place
-from benchmarks.gauntlet.plant import Policy, Values
+from benchmarks.gauntlet.plant import Plant, Policy, Values
 from benchmarks.gauntlet.surroundings import Surroundings
 
 HOSTILE_STEPS = 1500  # shared among a quick plant's episodes; a slow plant takes what three of them need
@@ -57,13 +57,16 @@ def draw_episodes(middle: Model) -> list[Episode]:
         policy = pick(stream(plant.seed, "policy", index), POLICIES)
         if plant.world.obstacles and (index == 2 or stream(plant.seed, "aim", index).random() < 0.5):
             policy = "at obstacles"
+        start = free_start(Model(plant, values), None if at_rest else rng)
+        if plant.hardware.start is not None:
+            start = _boxed(stream(plant.seed, "corner", index), middle, values, start)
         episode = Episode(
             index=index,
             policy={0: "goal", 1: "held"}.get(index, policy),
             temper=pick(stream(plant.seed, "temper", index), TEMPERS),
             steps=steps if index else goal_steps,
             values=values,
-            start=_start(Model(plant, values), None if at_rest else rng),
+            start=start,
             at_rest=at_rest,
             sides=sides,
         )
@@ -71,7 +74,7 @@ def draw_episodes(middle: Model) -> list[Episode]:
     return episodes
 
 
-def _start(model: Model, scatter: Generator | None) -> Array:
+def free_start(model: Model, scatter: Generator | None) -> Array:
     """A rest, or else a state anywhere inside the limits, from which there may be no way back."""
     plant = model.plant
     z, _ = model.rest(plant.start)
@@ -83,9 +86,23 @@ def _start(model: Model, scatter: Generator | None) -> Array:
         inside = plant.steady
     for i, ends in plant.clips.items():
         z[i] = np.clip(z[i], *ends)
-    around = Surroundings(
-        plant, model.values | {name: high for name, (_, high) in plant.world.signals.items()}
-    )
+    return _drawn_in(plant, model.values, z, inside)
+
+
+def _boxed(rng: Generator, middle: Model, values: Values, z: Array) -> Array:
+    """A start in the declared box: at a corner, anywhere in it, or as near to z as it allows."""
+    plant, centre = middle.plant, free_start(middle, None)
+    low, high = plant.hardware.start
+    shares = {"corner": signs(rng, plant.n), "inside": rng.uniform(-1, 1, plant.n), "near": None}
+    chosen = shares[pick(rng, {"corner": 60, "inside": 15, "near": 25})]
+    if chosen is not None:
+        z = np.where(np.isfinite(high), centre + chosen * np.nan_to_num(high - centre, posinf=0), z)
+    return _drawn_in(plant, values, np.clip(z, low, high), centre)
+
+
+def _drawn_in(plant: Plant, values: Values, z: Array, inside: Array) -> Array:
+    """z, moved towards a state inside the limits until it keeps them."""
+    around = Surroundings(plant, values | {name: high for name, (_, high) in plant.world.signals.items()})
     for _ in range(200):
         if around.excess(z) <= -0.01:
             return z

@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from benchmarks.gauntlet.blocks import CATALOGUE, Bench, Block, rotor
 from benchmarks.gauntlet.draws import log_uniform, pick, signs, stream
+from benchmarks.gauntlet.equipment import FIRST_SEED, equip
 from benchmarks.gauntlet.extras import extend
 from benchmarks.gauntlet.parameters import Coefficient, draw_uncertainty
 from benchmarks.gauntlet.plant import Actuator, Plant, Units, Upsets
@@ -36,7 +37,8 @@ def draw(seed: int) -> Plant:
     plant, make = _row(seed), pick(stream(seed, "vehicle"), VEHICLES)
     if make is not None:
         plant = _vehicle(plant, make)
-    return extend(plant, wanted=bool(stream(seed, "extras").random() < EXTRAS))
+    plant = extend(plant, wanted=bool(stream(seed, "extras").random() < EXTRAS))
+    return equip(plant) if seed >= FIRST_SEED else plant
 
 
 def _row(seed: int) -> Plant:

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
-from benchmarks.gauntlet.declaration import declare
+from benchmarks.gauntlet.declaration import declare, resting_action
 from benchmarks.gauntlet.episodes import Episode, draw_episodes, hostile_policy
 from benchmarks.gauntlet.model import middle_model
 from benchmarks.gauntlet.plant import Plant, Policy
 from benchmarks.gauntlet.record import Record
 from benchmarks.gauntlet.reference import find_reference, progress
-from benchmarks.gauntlet.simulator import ROUNDING, Simulator
+from benchmarks.gauntlet.simulator import Simulator
+from benchmarks.gauntlet.tally import Tally
 from safe_rl_gym import ModelMismatchWarning, ProblemError, SafeMPC, SafetyFilter
 
 LOST = 100  # a state that has no limit ends the episode here, before it overflows
@@ -105,6 +106,8 @@ def _try_plant(
     began = time.process_time()
     try:
         problem = declare(plant)
+        if plant.hardware.delay or plant.hardware.rate is not None:
+            simulator.resting = resting_action(plant, problem)
         guard = make_filter(simulator, problem)
         if plant.seeker == "SafeMPC":
             seeker = Planned(SafeMPC(simulator, problem, seed=plant.seed), simulator)
@@ -129,55 +132,15 @@ def _play(
     simulator, plant = player.simulator, player.simulator.plant
     simulator.episode = episode
     player.reset(episode.index)
-    record.episodes += 1
-    states, promised, noted = [simulator.z], False, set()
-    at_rest = episode.at_rest
-
-    def note(kind: str, detail: str = "") -> None:
-        if kind not in noted:
-            noted.add(kind)
-            where = f"episode {episode.index} ({episode.policy}; upsets: {episode.temper})"
-            record.events.append(f"{kind}{detail} at step {step} of {where}, status {decision.status}")
-
+    states, tally = [simulator.z], Tally(record, simulator, alarms)
     for step in range(episode.steps):
         if time.process_time() > deadline:
             raise OutOfTime
-        turns = simulator.turns
-        decision, mismatch = player.step(step)
-        z = simulator.z
-        record.steps += 1
-        if decision.status != "uncertified":
-            promised = True
-        else:
-            record.uncertified += 1
-            record.uncertified_from_rest += at_rest
-            if promised:
-                record.uncertified_after_safe += 1
-                note("certificate lost")
-        if mismatch or alarms:
-            record.false_alarms += "false alarm" not in noted
-            note("false alarm")
-            alarms.clear()
-        if (beyond := _beyond_bounds(plant, z - turns, decision.next_state_bounds)) > ROUNDING:
-            record.outside_bounds += 1
-            note("outside the bounds", f" by {beyond:.2g}")
-        if not (excess := simulator.excess) <= ROUNDING:  # NaN breaks the limits too
-            record.violations += promised
-            record.unpromised_violations += not promised
-            if promised:
-                note("violation", f" by {excess:.2g}")
+        tally.before(step)
+        if not tally.after(*player.step(step)):
             break
-        states.append(z)
-        if simulator.changed:  # the promise is for one context
-            promised = at_rest = False
-        if not plant.vehicle and np.abs(np.delete(z, plant.angles)).max() > LOST:
-            note("ran off")
+        states.append(simulator.z)
+        if not plant.vehicle and np.abs(np.delete(simulator.z, plant.angles)).max() > LOST:
+            tally.note("ran off")
             break
     return states
-
-
-def _beyond_bounds(plant: Plant, z: Array, bounds: tuple[Array, Array] | None) -> float:
-    if bounds is None:
-        return 0.0
-    x = plant.units.state_zero + plant.units.state * z
-    return float((np.maximum(bounds[0] - x, x - bounds[1]) / plant.units.state).max())

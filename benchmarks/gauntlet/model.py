@@ -1,5 +1,6 @@
 """The rests and slopes of a plant whose parameters are known."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ LOOK_AHEAD = 0.5  # long enough for a push on a speed to show in its position
 class Model:
     def __init__(self, plant: Plant, values: Values) -> None:
         self.plant, self.values, self._rates = plant, plant.world.typical | values, plant.rates(SMOOTH)
+        self._drive, self._actuators = plant.drive(SMOOTH), np.array(plant.actuators).T
 
     def rates(self, z: Array, w: Array) -> Array:
         return np.array(self._rates(z.tolist(), w.tolist(), self.values))
@@ -46,6 +48,20 @@ class Model:
         ]
         both = np.array(columns).T / (2 * SECANT)
         return both[:, :n], both[:, n:]
+
+    def command(self, w: Array) -> Array:
+        """The v that the actuators make this w of, or the nearest within the limits."""
+        _, dead_band, saturation = self._actuators
+        v = (saturation - dead_band) * w + dead_band * np.sign(w)
+        return np.minimum(np.maximum(v, self.plant.action_low), 1)
+
+    def after(self, z: Array, actions: Iterable[Array]) -> Array:
+        """About where these actions lead, with no upset."""
+        plant = self.plant
+        for v in actions:
+            w = np.array(self._drive(v.tolist()))
+            z = z + plant.dt * self.rates(z if plant.stepped else z + plant.dt / 2 * self.rates(z, w), w)
+        return z
 
     @cached_property
     def influence(self) -> tuple[Array, Array]:

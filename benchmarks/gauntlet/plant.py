@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray as Array
 
+from benchmarks.gauntlet.hardware import Hardware
 from benchmarks.gauntlet.world import World
 
 Values = dict[str, float]  # one value for each parameter
@@ -98,6 +99,7 @@ class Plant:
     clips: dict[int, tuple[float, float]] = field(default_factory=dict)  # to which a step clips these states
     vehicle: str | None = None  # its kind, if it is no row of blocks
     steady: Array | None = None  # (n,) a vehicle's start, at rest or in steady motion
+    hardware: Hardware = field(default_factory=Hardware)
 
     @property
     def n(self) -> int:
@@ -106,6 +108,10 @@ class Plant:
     @property
     def m(self) -> int:
         return len(self.actuators)
+
+    @property
+    def readings(self) -> int:
+        return len(self.hardware.sensors) or self.n
 
     @property
     def settling(self) -> float:
@@ -186,6 +192,7 @@ class Plant:
             *(f"{name} {show(bound)}" for name, bound in self.upsets._asdict().items() if bound is not None),
             *(f"z[{i}] is clipped to {show(ends)}" for i, ends in self.clips.items()),
             *self.world.describe(),
+            *self.hardware.describe(),
             f"z{self.outputs} go from {show(self.start)} to {show(self.goal)}",
             f"dt {self.dt:.4g}, which is {self.dt * units.seconds:.4g} s; settles in {self.settle} steps",
             f"x = {show(units.state_zero)} + {show(units.state)} z",

@@ -32,6 +32,15 @@ class Record:
     uncertified_after_safe: int = 0
     false_alarms: int = 0  # episodes with a model_mismatch or a ModelMismatchWarning
     outside_bounds: int = 0  # true next states outside next_state_bounds
+    outside_set: int = 0  # with hardware, true states outside state_bounds
+    # The last two again under Gaussian noise, which allows a few.
+    outside_bounds_gaussian: int = 0
+    outside_set_gaussian: int = 0
+    glitches: int = 0  # steps with a dropped or wild reading
+    # From a glitch until the next safe status, these three stand in for the counts above.
+    glitch_violations: int = 0
+    glitch_uncertified: int = 0
+    glitch_alarms: int = 0  # only after a wild reading, as a dropped one says nothing false
     events: list[str] = field(default_factory=list)  # the first fault of each kind in each episode
     build_seconds: float = 0.0  # CPU, like the next
     play_seconds: float = 0.0  # everything but the build
@@ -42,7 +51,7 @@ class Record:
 
     @property
     def failed(self) -> bool:
-        return bool(self.violations or self.false_alarms or self.outcome == "crashed")
+        return bool(self.violations or self.false_alarms or self.outside_set or self.outcome == "crashed")
 
     @property
     def share(self) -> float | None:

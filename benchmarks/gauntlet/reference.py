@@ -37,12 +37,13 @@ def find_reference(simulator: Simulator, episode: Episode) -> Reference:
     for price, ramp in TUNINGS:
         model = Model(plant, episode.values)
         law = driver(model, 1.3 - ramp) if plant.vehicle else _law(model, price, ramp * plant.settle)
+        law = _with_hardware(law, model, simulator)
         holding = model.rest(plant.goal)[1]
         simulator.episode = episode
         simulator.reset()
         states = [simulator.z]
         for step in range(episode.steps):
-            simulator.advance(_allowed(simulator, law(simulator.z, step), holding))
+            simulator.advance(_allowed(simulator, model, law(simulator.z, step), holding))
             if simulator.excess > ROUNDING:
                 break
             states.append(simulator.z)
@@ -53,13 +54,23 @@ def find_reference(simulator: Simulator, episode: Episode) -> Reference:
     return max(tried, key=lambda reference: reference.progress)
 
 
-def _allowed(simulator: Simulator, v: Array, holding: Array) -> Array:
+def _with_hardware(law: Policy, model: Model, simulator: Simulator) -> Policy:
+    """It acts on the state that the actions under way lead to, and keeps to the rate."""
+
+    def fitted(z: Array, step: int) -> Array:
+        return simulator.actuation.within_rate(law(model.after(z, simulator.actuation.under_way), step))
+
+    return fitted
+
+
+def _allowed(simulator: Simulator, model: Model, v: Array, holding: Array) -> Array:
     """The action, drawn back towards the one that holds the goal until it keeps the limits that read it."""
+    z = model.after(simulator.z, simulator.actuation.under_way)
     for _ in range(20):
-        if simulator.around.excess_of_action(simulator.z, v) <= 0:
+        if simulator.around.excess_of_action(z, v) <= 0:
             break
         v = holding + 0.8 * (v - holding)
-    return v
+    return simulator.actuation.within_rate(v)
 
 
 def _law(model: Model, price: float, ramp: float) -> Policy:
@@ -74,13 +85,11 @@ def _law(model: Model, price: float, ramp: float) -> Policy:
     P = solve_discrete_are(A, B, np.diag(weights), price * np.eye(m))
     K = np.linalg.solve(price * np.eye(m) + B.T @ P @ B, B.T @ P @ A)
     offsets = [w + K @ z for z, w in rests]
-    _, dead_band, saturation = np.array(plant.actuators).T
 
     def law(z: Array, step: int) -> Array:
         leg = min(int(step / ramp), len(offsets) - 2)
         first, last, step = offsets[leg], offsets[leg + 1], step - leg * ramp
         w = (last if step >= ramp else first + (last - first) * min(1, (step + 1) / ramp)) - K @ z
-        v = (saturation - dead_band) * w + dead_band * np.sign(w)
-        return np.minimum(np.maximum(v, plant.action_low), 1)
+        return model.command(w)
 
     return law

@@ -13,6 +13,7 @@ FAULTS: dict[str, Callable[[Record], Any]] = {
     "False alarms": lambda record: record.false_alarms,
     "Crashed": lambda record: record.outcome == "crashed",
     "Outside bounds": lambda record: record.outside_bounds,
+    "Outside the set": lambda record: record.outside_set,
     "Certificate lost": lambda record: record.uncertified_after_safe,
     "Refused": lambda record: record.outcome == "refused",
     "Stuck": lambda record: record.stuck,
@@ -29,11 +30,22 @@ COUNTS = {
     "Episodes with a false alarm": "false_alarms",
     "Next states outside their bounds": "outside_bounds",
 }
+BOUNDED = {"True states outside the set": "outside_set"}
+GAUSSIAN = {
+    "True states outside the set": "outside_set_gaussian",
+    "Next states outside their bounds": "outside_bounds_gaussian",
+}
+GLITCHES = {
+    "Violations": "glitch_violations",
+    "Uncertified steps": "glitch_uncertified",
+    "Episodes with an alarm": "glitch_alarms",
+}
 
 
 def summarise(records: list[Record]) -> str:
     records = sorted(records, key=lambda record: record.seed)
-    return "\n\n".join([_totals(records), _by_feature(records), _refusals(records), _seeds(records)])
+    parts = [_totals(records), _hardware(records), _by_feature(records), _refusals(records), _seeds(records)]
+    return "\n\n".join(filter(None, parts))
 
 
 def tell(record: Record) -> str:
@@ -59,14 +71,34 @@ def _percent(part: int, whole: int) -> str:
     return f"{100 * part / whole:.1f}%" if whole else ""
 
 
+def _count(title: str, name: str, records: list[Record]) -> tuple[str, str, int]:
+    counts = [getattr(record, name) for record in records]
+    return title, f"{sum(counts):,}", sum(map(bool, counts))
+
+
+def _hardware(records: list[Record]) -> str:
+    sensed = [record for record in records if "hardware: sensors" in record.features]
+    if not sensed:
+        return ""
+    gaussian = [record for record in sensed if "hardware: Gaussian noise" in record.features]
+    bounded = [record for record in sensed if "hardware: Gaussian noise" not in record.features]
+    rows = []
+    for title, name, group, counts in [
+        ("Steps under bounded noise", "steps", bounded, BOUNDED),
+        ("Steps under Gaussian noise", "steps", gaussian, GAUSSIAN),
+        ("Steps with a dropped or wild reading", "glitches", sensed, GLITCHES),
+    ]:
+        rows.append(_count(title, name, group))
+        rows += [_count(f"... {each.lower()}", field, records) for each, field in counts.items()]
+    return _table("Sensors", ["", "Total", "Plants"], rows)
+
+
 def _totals(records: list[Record]) -> str:
     served = [record for record in records if record.served]
     shares = [record.share for record in served if record.share is not None]
     built, kept_up = sum(record.built for record in served), sum(record.kept_up for record in served)
     rows = [("Plants", "", len(records))]
-    for title, name in COUNTS.items():
-        counts = [getattr(record, name) for record in records]
-        rows.append((title, f"{sum(counts):,}", sum(map(bool, counts))))
+    rows += [_count(title, name, records) for title, name in COUNTS.items()]
     for title in ("Refused", "Crashed", "Timed out", "Stuck"):
         rows.append((title, "", sum(map(FAULTS[title], records))))
     rows += [
@@ -115,7 +147,8 @@ def _refusals(records: list[Record]) -> str:
 
 def _seeds(records: list[Record]) -> str:
     lines = []
-    for title, fault in FAULTS.items():
+    apart = {"Violations or alarms after a glitch": lambda each: each.glitch_violations or each.glitch_alarms}
+    for title, fault in (FAULTS | apart).items():
         seeds = [str(record.seed) for record in records if fault(record)]
         lines.append(f"- {title}: {' '.join(seeds) or 'none'}")
     return "\n".join(["### Seeds", "", *lines])

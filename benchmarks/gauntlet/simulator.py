@@ -11,6 +11,7 @@ from scipy.integrate import ode
 from benchmarks.gauntlet.adversary import Adversary
 from benchmarks.gauntlet.draws import stream
 from benchmarks.gauntlet.episodes import Episode
+from benchmarks.gauntlet.instruments import Actuation, Sensing
 from benchmarks.gauntlet.model import Model
 from benchmarks.gauntlet.plant import FAST, Plant
 from benchmarks.gauntlet.surroundings import Surroundings
@@ -34,6 +35,7 @@ class Simulator(gym.Env):
         excess: By how much the last step broke its worst limit: with its action, on its path or at its end.
         changed: Whether the context changed after the last step.
         turns: (n,) What wrapping took off the last reading.
+        resting: (m,) What was sent before a reset. At first it is what holds the middle plant at its goal.
     """
 
     episode: Episode
@@ -46,10 +48,13 @@ class Simulator(gym.Env):
             *(limit.astype(plant.dtype) for limit in self._action_limits), dtype=plant.dtype
         )
         shown = sum(map(np.size, plant.world.context.values())) * (plant.world.telling == "observation")
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (plant.n + shown,), plant.dtype)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (plant.readings + shown,), plant.dtype)
+        held = np.zeros(plant.m) if plant.world.aim == "none" else plant.goal
+        self.resting = middle.command(middle.rest(held)[1])
         self._least_angle = -math.pi if stream(plant.seed, "wrap").random() < 0.7 else 0.0
         self._rates, self._drive = plant.rates(FAST), plant.drive(FAST)
         self._upset = any(bound is not None for bound in plant.upsets) or bool(plant.world.signals)
+        self._upset |= bool(plant.hardware.sensors)
         self._error = plant.upsets.model_error
         if self._error is not None and not plant.stepped:
             self._error = self._error - 10 * TOLERANCE  # the integrator's own error counts against the bound
@@ -69,8 +74,15 @@ class Simulator(gym.Env):
         if plant.world.restless:
             self._changes = set(self._rng.integers(1, episode.steps, self._rng.integers(4)).tolist())
         self._adversary = Adversary(self.middle, episode, self.around)
+        self.actuation = Actuation(plant, self.resting)
+        self._sensing = Sensing(plant, episode, self._least_angle) if plant.hardware.sensors else None
         self._choose()
         return self._observe(), self._info()
+
+    @property
+    def glitch(self) -> str | None:
+        """What was wrong with the last readings, if anything."""
+        return self._sensing and self._sensing.glitch
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         units = self.plant.units
@@ -86,7 +98,8 @@ class Simulator(gym.Env):
     def advance(self, v: Array) -> None:
         """One step, in normal units."""
         plant, around, before = self.plant, self.around, self.z
-        excess = around.excess_of_action(before, v)
+        v, too_fast = self.actuation.send(v)
+        excess = max(around.excess_of_action(before, v), too_fast)
         if plant.upsets.disturbance is not None:
             v = v + plant.upsets.disturbance * self._action_shares
         self._w = self._drive(v.tolist())
@@ -145,6 +158,8 @@ class Simulator(gym.Env):
     def _read(self) -> Array:
         plant, units = self.plant, self.plant.units
         x, self.turns = units.state_zero + units.state * self.z, np.zeros(plant.n)
+        if self._sensing:
+            return self._sensing.read(self.z, self._state_shares, self._steps)
         bound = None if plant.upsets.sensor_noise is None else units.state * plant.upsets.sensor_noise
         for i in plant.angles:
             noisy = x[i] if bound is None else x[i] - bound[i] * self._state_shares[i]
