@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +20,7 @@ from safe_rl_gym.backups.regulators import (
     declared_gain,
     ranked_weights,
     regulators,
+    with_calm_observer,
     with_whole_action,
 )
 from safe_rl_gym.backups.stopping import (
@@ -202,11 +204,12 @@ def derive(plant: Plant, rng: np.random.Generator) -> Safeguards:
 
 def _choose_backups(places: list[Linearised], rng: np.random.Generator) -> Safeguards | str | None:
     """If there are none, what stood in the way of parking the plant, where that was tried."""
-    bounds, plant, rests = places[0].bounds, places[0].plant, _rests(places[0].plant)
-    probed, (backups, count) = False, _best_regulators(places, rests, False)
-    may_probe = count < _ENOUGH * len(rests) and not plant.roaming.any()
-    if may_probe and (other := _best_regulators(places, rests, True))[1] > count + 1:
-        probed, (backups, count) = True, other
+    plant, rests = places[0].plant, _rests(places[0].plant)
+    backups, probed, count = _best_regulators(places, rests)
+    may_calm = count < _ENOUGH * len(rests) and plant.declared.estimated and plant.k
+    if may_calm and (other := _best_regulators(calm := with_calm_observer(places), rests))[2] > count:
+        places, (backups, probed, count) = calm, other
+    bounds = places[0].bounds
     # It cannot stop short of an obstacle, so it must reach a free lane, however far aside that is.
     if (
         backups
@@ -279,15 +282,23 @@ def _rests(plant: Plant) -> Array:
     return np.vstack([plant.anchor, inner[:: -(-len(inner) // (_RESTS_TRIED - 1)) or 1]])[:, : plant.n]
 
 
-def _best_regulators(places: list[Linearised], rests: Array, probed: bool) -> tuple[list[Backup], int]:
-    bounds, best, most = places[0].bounds, [], 0
-    given = bounds.plant.declared.backup_gain is not None
+def _best_regulators(places: list[Linearised], rests: Array) -> tuple[list[Backup], bool, int]:
+    """The family, whether it needs probes, and the number of rests from which it is certified."""
+    bounds, plant = places[0].bounds, places[0].plant
+    given = plant.declared.backup_gain is not None
     candidates = [None] if given else next(filter(None, map(ranked_weights, places[:4])), [])
-    for weights in candidates[:_WEIGHTS_TRIED]:
-        family = regulators(places, weights, 0)
-        count = Safeguards(bounds, tuple(family), probed, False).certifies(rests).sum() if family else 0
-        if count > most:
-            best, most = family, count
-        if count >= _ENOUGH * len(rests):
-            break
-    return best, most
+    designs = itertools.tee(regulators(places, weights, 0) for weights in candidates[:_WEIGHTS_TRIED])
+
+    def best_of(families: Iterator[list[Backup]], probed: bool) -> tuple[list[Backup], bool, int]:
+        best, most = list[Backup](), 0
+        for family in families:
+            count = Safeguards(bounds, tuple(family), probed, False).certifies(rests).sum() if family else 0
+            if count > most:
+                best, most = family, count
+            if count >= _ENOUGH * len(rests):
+                break
+        return best, probed, most
+
+    found = best_of(designs[0], False)
+    may_probe = found[2] < _ENOUGH * len(rests) and not plant.roaming.any()
+    return other if may_probe and (other := best_of(designs[1], True))[2] > found[2] + 1 else found

@@ -28,9 +28,9 @@ class Linearised:
     The values of the limits, and then of the mixes, are rows @ [x, u], and the plant rests at directions @ s for any s.
     """
 
-    def __init__(self, bounds: Bounds, anchor: Array) -> None:
+    def __init__(self, bounds: Bounds, anchor: Array, astray: float = _ASTRAY) -> None:
         self.bounds, self.plant, self.anchor = bounds, (plant := bounds.plant), anchor
-        n, scale = plant.n, plant.scale
+        self._astray, n, scale = astray, plant.n, plant.scale
         self.a, self.b = plant.scaled(plant.linearise(bounds.tick, anchor, plant.nominal))
         self.directions = np.linalg.svd(np.hstack([self.a - np.eye(n), self.b]))[2][n:].T
         constraints = np.pad(plant.declared.constraint_rows, [(0, 0), (0, plant.m)])
@@ -98,9 +98,7 @@ class Linearised:
     @cached_property
     def observer(self) -> Observer | None:
         a, b, drift = self.corners
-        misfit = np.hstack(
-            [*(_ASTRAY * (a - self.a)), *(_ASTRAY * (b - self.b)), _ASTRAY * (drift - drift.mean(axis=0)).T]
-        )
+        misfit = self._astray * np.hstack([*(a - self.a), *(b - self.b), (drift - drift.mean(axis=0)).T])
         errors = np.hstack([self.tick_errors, misfit / np.sqrt(len(a))])
         return kalman_observer(
             self.a, self.b, self.sensed, errors, self.misreading, self.plant.declared.delay > 0

@@ -29,6 +29,8 @@ _MOST_SATURATED = 6  # horizons
 _ALIKE, _ALIGNED = 0.15, 0.1
 _OFFSET_SHARE = 0.3  # unknown coefficients hold the plant off its set-point only until they are learned
 _SETTLING_SHARE = 0.3  # the horizon also sets the time that each certificate takes
+_CALM_ASTRAY = 0.01  # see `Linearised`
+_OFFSET_INFLUENCE = 3.0  # what an offset of one scale under a bent sensor adds to `Bounds.influence`
 _NEARNESS = 6.0  # what keeping a share of the range away from a wall costs, against that share of travel time
 
 
@@ -123,6 +125,21 @@ def regulators(places: list[Linearised], weights: Array | None, family: int) -> 
         if gain is not None and (horizon := place.horizon(gain)) < np.inf:
             found.append(place.backup(Kind.REGULATOR, family, gain, horizon))
     return found
+
+
+def with_calm_observer(places: list[Linearised]) -> list[Linearised]:
+    """The same places, for a plant whose ranges hold it far off its set-point.
+
+    An observer that chases such a misfit rings, so this one leans on the model. A bent sensor's remainder grows with
+    the square of the set, so the ranges that cause the offset are split, even those that only add to a step.
+    """
+    bounds, plant = copy.copy(places[0].bounds), places[0].plant
+    calm = [Linearised(bounds, place.anchor, _CALM_ASTRAY) for place in places]
+    for weights in ranked_weights(calm[0])[:1] if plant.sensors.bent.any() else ():
+        lasting = regulators(calm[:1], weights, 0)[0].margins[: plant.n, 1 : 1 + plant.k]
+        offsets = lasting.T * np.diff(plant.coefficients.ranges, axis=0).T / (2 * plant.scale[: plant.n])
+        bounds.influence = bounds.influence + _OFFSET_INFLUENCE * offsets * plant.sensors.bent
+    return calm
 
 
 def retuned(bounds: Bounds, backups: tuple[Backup, ...], ranges: Array) -> tuple[Backup, ...]:
