@@ -120,13 +120,13 @@ def _world(plant: Plant) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if value}
 
 
-def _sensors(plant: Plant) -> Any:
+def sensors(plant: Plant) -> Any:
     """`h(x, p)`"""
-    sensors, values = plant.hardware.sensors, plant.hardware.values(TRACEABLE)
+    values = plant.hardware.values(TRACEABLE)
 
     def function(x: Any, p: Any) -> list:
         z, _, normal = _normal(plant, x, [0.0] * plant.m, p)
-        found = zip(sensors, values(z, normal), strict=True)
+        found = zip(plant.hardware.sensors, values(z, normal), strict=True)
         return [x[each.state] if each.plain else each.zero + each.unit * value for each, value in found]
 
     return function
@@ -140,7 +140,7 @@ def _hardware(plant: Plant) -> dict[str, Any]:
     whole = [each.value for each in hardware.sensors] == [f"z[{i}]" for i in range(plant.n)]
     implied = whole and hardware.deviation is not None
     keywords = {
-        "sensors": _sensors(plant) if hardware.sensors and not implied else None,
+        "sensors": sensors(plant) if hardware.sensors and not implied else None,
         "sensor_noise": None if hardware.noise is None else shown * hardware.noise,
         "sensor_std": None if hardware.deviation is None else shown * hardware.deviation,
         "start": None if hardware.start is None else tuple(units.state_zero + units.state * hardware.start),
