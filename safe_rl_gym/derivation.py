@@ -67,7 +67,10 @@ class Safeguards:
 
     def guard(self, settings: Settings, dtype: Any, gains: int = 0) -> Guard:
         start = Moment(self.bounds.plant.declared.world.context)
-        return Guard(self.models, self.laws, self.backups, settings, dtype, self.usual, start, gains)
+        usual = (
+            self.usual.copy()
+        )  # a problem freezes its own, and a read-only array would be compiled for anew
+        return Guard(self.models, self.laws, self.backups, settings, dtype, usual, start, gains)
 
     @cached_property
     def usual(self) -> Array:

@@ -19,6 +19,7 @@ from benchmarks.gauntlet.reference import find_reference
 from benchmarks.gauntlet.report import summarise, tell
 from benchmarks.gauntlet.simulator import Simulator
 from benchmarks.gauntlet.world import World
+from safe_rl_gym.guarded_step import decide_all
 
 # The first eight that are small and quick. They are chosen by that rule, never by their results.
 SLICE = list(islice((each for each in map(draw, count(FIRST_SEED)) if each.n <= 2 and each.settle <= 50), 8))
@@ -211,6 +212,12 @@ def test_what_follows_a_glitch_is_counted_apart_until_the_next_safe_status(play,
 
 def test_a_load_that_holds_the_plant_far_off_under_a_bent_sensor_is_not_refused():
     assert declare(draw(100_090)).backups
+
+
+def test_a_built_problem_with_constraints_compiles_no_second_guard():
+    problem = declare(replace(line(1.0, delay=1), world=World(fences=("z[0] ** 2 - 0.8",))))
+    assert problem.safeguards.certifies(np.zeros((1, 1))).all()
+    assert len(decide_all.signatures) == 1
 
 
 @cache
