@@ -94,7 +94,7 @@ class Guard:
         """
         asked = READY if readying else NOTHING if request.wanted is None else NEAREST
         flags, box, state, sensed, wanted, widening, context = self._parts(place, request, asked)
-        answers = np.empty((1, self._size))
+        answers = np.zeros((1, self._size))
         decide_all(
             self._models, self._laws, self._options, self._scratch, plans, np.array([flags]), box[None], state[None],
             sensed[None], wanted[None], widening[None], context[None], self._identity if metric is None else metric,

@@ -143,7 +143,7 @@ def _decide(
             and find_plan(model, laws, options, state, box, search, lessons, commitment, False, stop)
         ):
             status, plans.engaged = BACKUP, 1
-        else:
+        elif not commitment.lapsed:
             for j in range(m):
                 found = search.least_shortfall < math.inf
                 commitment.action[j] = search.best_effort[j] if found else search.correction.aim[j]
@@ -179,12 +179,13 @@ def _take_up_plans(
     for i in range(model.n):
         turns[i] = -commitment.turns[i]
     law, doubt = laws[commitment.plan.backup], search.certificate.doubt
-    commitment.holds &= not sensed[BROKEN]
+    if sensed[BROKEN]:
+        commitment.holds = commitment.lapsed = 0
     readings = sensed[DOUBT + model.n + model.m :]
     arrive(model, law, options, state, doubt, readings, commitment, search.simulation.flow, search.rest)
     for i in range(model.n):
         turns[i] += commitment.turns[i]
-    lessons.has_start &= commitment.holds
+    lessons.has_start &= commitment.holds | commitment.lapsed
     if lessons.has_start:
         turn_back(model, laws[lessons.start.backup], turns, lessons.start)
     check_premise(model, premise, commitment)  # a plan that this drops is still a good place to search from
@@ -213,6 +214,8 @@ def _take_aim(
     elif calming and is_chattering(model, plans.chatter, search.wanted) and plans.lessons.has_start:
         act(model, laws[start.backup], options, start.inputs[start.steps], state, search.simulation.flow, aim)
         calm(model, laws[start.backup], plans.chatter, search.wanted, aim)
+    for j in range(model.m if search.held and plans.lessons.haste and not model.choices else 0):
+        aim[j] = as_sent(options, j, aim[j] + plans.lessons.haste * (plans.commitment.action[j] - aim[j]))
 
 
 @native
@@ -247,7 +250,7 @@ def _remember(
         as_offset(model, law, options.last, state, start.inputs[0], spare)
         for j in range(model.m if law.own else 0):
             start.inputs[0, j] = start.inputs[1, j]
-    lessons.has_start = commitment.holds
+    lessons.has_start = commitment.holds | commitment.lapsed
     if lessons.has_start:
         move_on(model, lessons.start)
 

@@ -108,6 +108,11 @@ class Problem:
         """Like `from_ode`, but `step(x, u, p)` returns the next state, and `dt` is only reported."""
         return cls(declare(step, False, dt, parameters, state_limits, action_limits, options), goal)
 
+    @property
+    def resting_action(self) -> Array:
+        """(m,) what is taken to have been sent before a reset, where there is a `delay` or an `action_rate`."""
+        return self.plant.resting_action.copy()
+
     def to_state(self, observation: Any, name: str = "the observation") -> Array:
         """The state, shape (n,), that one observation stands for. Raises ValueError if it is malformed."""
         if self.declared.sensors is not None:

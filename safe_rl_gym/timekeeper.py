@@ -7,7 +7,7 @@ _FIRST_RESERVE, _LEAST_RESERVE = 6e-5, 1e-5  # seconds
 _MOST_RESERVE = 0.4  # of the deadline
 # Together these settle where about one step in 400 overruns.
 _GROWTH, _DECAY = 1.2, 0.9995
-_PLANNER_SHARE = 0.4  # of the time that is left, as a plan is of no use unless it is certified
+_PLANNER_SHARE = 0.5  # of the time that is left, as a plan is of no use unless it is certified
 
 
 class Timekeeper:
@@ -38,8 +38,11 @@ class Timekeeper:
 
     def finish(self) -> None:
         if self._deadline < math.inf:
-            # No reserve makes up for the time in which the machine ran something else.
-            overran = self._left + self._reserve < 0 and time.thread_time() - self._worked > self._deadline
+            # No reserve makes up for a long step that cannot be cut, or for the time that other programs took.
+            overran = (
+                0 < -self._left - self._reserve < self._reserve
+                and time.thread_time() - self._worked > self._deadline
+            )
             change = _GROWTH if overran else _DECAY
             self._reserve = min(max(change * self._reserve, _LEAST_RESERVE), _MOST_RESERVE * self._deadline)
 

@@ -151,8 +151,8 @@ def _hardware(plant: Plant) -> dict[str, Any]:
 
 
 def resting_action(plant: Plant, problem: Problem) -> np.ndarray:
-    """What the library takes to have been sent before a reset, in normal units. Its report only rounds it."""
-    return (problem.plant.anchor[plant.n :] - plant.units.action_zero) / plant.units.action
+    """What the library takes to have been sent before a reset, in normal units."""
+    return (problem.resting_action - plant.units.action_zero) / plant.units.action
 
 
 def declare(plant: Plant) -> Problem:

@@ -19,7 +19,8 @@ from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
 class Commitment(Record):
     holds: int  # whether the plan was certified, and every step since went as a declared plant's could
-    age: int  # those steps
+    lapsed: int  # whether it has ceased to hold only for want of a reading, and so is still the best effort
+    age: int  # the steps since
     premise: int  # stands for the context and the gains that it was certified for
     step: int  # at which it was, since the reset
     turns: Annotated[Array, MAX_STATES]  # by which its angles are beyond their readings
@@ -47,7 +48,7 @@ def commit(
     """Adopt the plan if it passes the certificate. Nothing else sets `holds`."""
     if not certify(model, law, options, plan, state, certificate):
         return False
-    commitment.holds, commitment.age, commitment.step = 1, 0, model.scene.step
+    commitment.holds, commitment.lapsed, commitment.age, commitment.step = 1, 0, 0, model.scene.step
     for i in range(model.n):
         commitment.turns[i], commitment.estimate[i], commitment.bias[i] = 0.0, state[i], certificate.bias[i]
     copy_plan(model.m, plan, commitment.plan)
@@ -78,13 +79,14 @@ def arrive(
     for i in range(model.n):
         turns = whole_turns(model, i, (commitment.low[i] + commitment.high[i]) / 2 - state[i])
         if not commitment.low[i] - doubt[i] <= state[i] + turns <= commitment.high[i] + doubt[i]:
-            commitment.holds = 0
+            commitment.holds = commitment.lapsed = 0
         commitment.turns[i] += turns
         unwrapped[i] = state[i] + commitment.turns[i]
     commitment.age += 1
-    if commitment.holds and law.observes and (commitment.age - model.delay) % model.tick.stride == 0:
+    followed = commitment.holds or commitment.lapsed
+    if followed and law.observes and (commitment.age - model.delay) % model.tick.stride == 0:
         _take_readings(model, law, readings, state, commitment, flow)
-    if commitment.holds and commitment.age % model.tick.stride == 0:
+    if followed and commitment.age % model.tick.stride == 0:
         plan = commitment.plan
         t = min(commitment.age // model.tick.stride, plan.steps)
         act(
@@ -107,16 +109,18 @@ def arrive(
 def _take_readings(
     model: Model, law: Law, readings: Array, state: Array, commitment: Commitment, flow: Flow
 ) -> None:
-    """Take the observer through its tick. The plan was certified for readings that come, so NaN ends it.
+    """Take the observer through its tick. The plan was certified for readings that come, so NaN makes it lapse.
 
     They are on the turn from which the state was foreseen, and an angle may go through many during the delay. So
-    each gains just the turns that the plan's own add to it, which two lanes show.
+    each gains just the turns that the plan's own add to it, which two lanes show. A third has the
+    readings that stand in for missing ones.
     """
     n, sensing = model.n, model.sensing
     for i in range(n + model.k):
         flow.point[i] = spread(state[i] if i < n else (model.ranges[0, i - n] + model.ranges[1, i - n]) / 2)
     for i in range(n):
         flow.point[i, 1] += commitment.turns[i]
+        flow.point[i, 2] = commitment.estimate[i] if model.delay else flow.point[i, 1]
     run_kernel(sensing.values, flow.point, flow.kernel_output)
     for i in range(n):
         total = commitment.bias[i]
@@ -125,12 +129,16 @@ def _take_readings(
         for j in range(model.m):
             total += law.acts[i, j] * commitment.action[j]
         for j in range(sensing.count):
-            if law.heeded[j]:
+            if law.heeded[j] and readings[j] != readings[j]:
+                commitment.holds, commitment.lapsed = 0, 1
+                total += law.heeds[i, j] * flow.kernel_output[j, 2]
+            elif law.heeded[j]:
                 gained = flow.kernel_output[j, 1] - flow.kernel_output[j, 0]
                 turns = nearest_turns(gained) if sensing.wraps[j] else 0.0
                 total += law.heeds[i, j] * (readings[j] + turns)
         flow.point[i] = spread(total)
-        commitment.holds &= total == total
+        if total != total:
+            commitment.holds = commitment.lapsed = 0
     for i in range(n):
         commitment.estimate[i] = flow.point[i, 0]
 
@@ -140,7 +148,7 @@ def check_premise(model: Model, premise: int, commitment: Commitment) -> None:
     """Drop a plan that was certified for another context, for other gains, or by another clock."""
     on_time = not model.scene.timed or model.scene.step == commitment.step + commitment.age
     if premise != commitment.premise or not on_time:
-        commitment.holds, commitment.premise = 0, premise
+        commitment.holds, commitment.lapsed, commitment.premise = 0, 0, premise
 
 
 @native

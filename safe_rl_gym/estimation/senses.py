@@ -54,7 +54,7 @@ class Senses:
     def at_reset(cls, plant: Plant) -> "Senses":
         n, r, k = plant.n, len(plant.sensors), plant.k * plant.declared.estimated
         return cls(
-            actions=np.tile(resting_action(plant), (plant.declared.delay + 1, 1)),
+            actions=np.tile(plant.resting_action, (plant.declared.delay + 1, 1)),
             reading=np.zeros(r),
             latest=np.full(r, np.nan),
             heard=np.zeros(r),
@@ -101,11 +101,3 @@ def is_same(first: Array, second: Array) -> bool:
         abs(a - b) <= _SINGLE * abs(a) or (a != a and b != b)
         for a, b in zip(first.tolist(), second.tolist(), strict=True)
     )
-
-
-def resting_action(plant: Plant) -> Array:
-    """What is under way at a reset."""
-    action, choices = plant.anchor[plant.n :], plant.declared.choices
-    if not len(choices):
-        return action
-    return choices[np.linalg.norm((choices - action) / plant.scale[plant.n :], axis=1).argmin()]

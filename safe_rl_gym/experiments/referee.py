@@ -16,13 +16,12 @@ class Referee:
         self, problem: "Problem", observation: Any, info: dict[str, Any], space: gym.Space | None = None
     ) -> None:
         from safe_rl_gym.actions import Choices  # slow to import
-        from safe_rl_gym.estimation.senses import resting_action
 
         self._choices = (
             None if problem.declared.discrete_actions is None else Choices(problem.declared, space)
         )
         self._problem, self._steps, self._context = problem, 0, dict[str, Any]()
-        self._under_way = [resting_action(problem.plant)] * problem.declared.delay
+        self._under_way = [problem.resting_action] * problem.declared.delay
         self._take_in(observation, info)
 
     def judge(self, action: Any, observation: Any, info: dict[str, Any]) -> tuple[bool, float]:

@@ -7,7 +7,6 @@ import numpy as np
 from safe_rl_gym.backups.backup import Backup, Kind
 from safe_rl_gym.certificate.plants import HIGH, LOW
 from safe_rl_gym.derivation import Safeguards
-from safe_rl_gym.estimation.senses import resting_action
 from safe_rl_gym.explanations.wording import coefficient_name, numbers, state_names, steps
 from safe_rl_gym.guard import Request, scratch
 from safe_rl_gym.guarded_step import Plans
@@ -178,7 +177,7 @@ def _on_hardware(plant: Plant) -> list[str]:
     if declared.delay:
         found.append(f"Each action takes effect {steps(declared.delay)} after it is sent.")
     if declared.delay or declared.ramps:
-        found.append(f"Before a reset's first action, {numbers(resting_action(plant))} was sent.")
+        found.append(f"Before a reset's first action, {numbers(plant.resting_action)} was sent.")
     return found
 
 

@@ -3,12 +3,14 @@
 import math
 from typing import Annotated
 
+from safe_rl_gym.numerics.alarm import Alarm, is_late
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.native import Record, call_back, native
 
 MAX_VARIABLES, MAX_ROWS = 248, 4096
 _TOLERANCE = 1e-7
 _ITERATIONS_PER_VARIABLE = 8
+_ITERATIONS_PER_LOOK = 4  # at the clock
 
 
 class Program(Record):
@@ -17,6 +19,7 @@ class Program(Record):
     size: int
     count: int
     inspector: int  # 0, or the address of a function that is called after each solve, and may fail it
+    alarm: Alarm  # once it rings, the solution keeps only the rows that were taken up by then
     hessian: Annotated[Array, MAX_VARIABLES, MAX_VARIABLES]  # its lower triangle; then its Cholesky factor
     gradient: Annotated[Array, MAX_VARIABLES]
     rows: Annotated[Array, MAX_ROWS * MAX_VARIABLES]  # one after another, each of `size` entries
@@ -109,7 +112,9 @@ def _iterate(program: Program) -> bool:
 
     program.suspected = 0
     held, row, violation, multiplier = 0, -1, 0.0, 0.0
-    for _ in range(_ITERATIONS_PER_VARIABLE * size + 20):
+    for iteration in range(1, _ITERATIONS_PER_VARIABLE * size + 21):
+        if iteration % _ITERATIONS_PER_LOOK == 0 and is_late(program.alarm):
+            return True
         if row < 0:
             row, violation = _most_violated(program)
             if row < 0:

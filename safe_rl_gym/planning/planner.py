@@ -1,6 +1,7 @@
 """Planning for the task: from a goal and a cost to a proposed first action."""
 
 import math
+import time
 from functools import cache
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.problem import Problem
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON, Settings
 
+_SHORTER = 0.75
 _MOST_PREVIEW = 20  # ticks
 _STAYING = 20  # a far plan's last state is taken to last for so many horizons
 
@@ -142,6 +144,8 @@ class PerformancePlanner:
         )  # fmt: skip
         if ticks == FAILED:
             return None
+        if self._far and deadline < math.inf and time.perf_counter() > deadline:
+            ticks = max(self._horizon, int(_SHORTER * ticks))  # so that the next step has time for it
         plan = PerformancePlan(self._stages[:ticks].copy(), self._covariances[:ticks].copy(), astray)
         action = plan.stages[0, len(state) :]
         if sent is not None and self._problem.declared.ramps:  # a tick's mean action may lie further off

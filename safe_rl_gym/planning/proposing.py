@@ -4,7 +4,7 @@ import math
 from typing import Annotated
 
 from safe_rl_gym.backups.backup import Law
-from safe_rl_gym.numerics.alarm import Alarm, is_late, set_alarm
+from safe_rl_gym.numerics.alarm import is_late, set_alarm
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.planning.costs import Objective
@@ -33,7 +33,6 @@ _NEARER = 0.8  # a route that does not arrive must end this much nearer than the
 
 
 class Proposing(Record):
-    alarm: Alarm
     performance: Performance
     line_search: LineSearch
     tree: Tree
@@ -54,7 +53,8 @@ def propose(
     course, goal = work.performance.course, targets[len(targets) - 1]
     law = laws[nearest_law(model, laws, -1, state)]
     enter(model.scene, context, step)
-    set_alarm(work.alarm, clock, deadline)
+    alarm = work.performance.program.alarm
+    set_alarm(alarm, clock, deadline)
     for j in range(model.m):
         course.sent[j] = sent[j]
     for i in range(model.n):
@@ -64,7 +64,7 @@ def propose(
         _guess(model, law, objective, state, last, objective.horizon, course)
         solved = _descend(model, laws, objective, box, state, targets, 1, work, stages, covariances)
         winding = work.line_search.least if solved else math.inf
-        if solved and is_late(work.alarm):
+        if solved and is_late(alarm):
             _price_changes(model, laws, work.performance, metric, bends)
             return course.ticks, astray
         _guess(model, law, objective, state, last[:0], min(len(last), _SHORT_CUT * objective.horizon), course)
@@ -92,16 +92,16 @@ def propose(
     waited = astray >= _FIRST_WAIT and (astray % _LONGEST_WAIT == 0 or astray & (astray - 1) == 0)
     waited &= distance > _HEADWAY * distance_to(model, moves, state, goal)
     if (
-        not astray and distance > ARRIVED and not is_late(work.alarm)
+        not astray and distance > ARRIVED and not is_late(alarm)
     ):  # descent finds the shorter way, if it finds one
         if not _descend(model, laws, objective, box, state, targets, _ROUTE_STEPS, work, stages, covariances):
             return FAILED, 0
         distance = distance_to(model, moves, course.guess[work.line_search.last_open], goal)
         # A plan that is only blocked mostly frees itself.
         waited = distance_to(model, moves, course.guess[course.ticks - 1], goal) > ARRIVED
-    if distance > ARRIVED and waited and not is_late(work.alarm):
+    if distance > ARRIVED and waited and not is_late(alarm):
         work.tree.desperate = astray > _FIRST_WAIT
-        found = find_route(model, law, moves, state, goal, course, work.alarm, work.tree)
+        found = find_route(model, law, moves, state, goal, course, alarm, work.tree)
         if found < max(ARRIVED, _NEARER * distance):
             follow_route(model, law, moves, goal, objective.horizon, course, work.tree)
             if not _descend(
@@ -121,7 +121,7 @@ def _descend(
     """Take so many steps from the guess, or fewer but one once it is late, and write the plan to `stages`."""
     n, performance, course = model.n, work.performance, work.performance.course
     for taken in range(count):
-        if taken and is_late(work.alarm):
+        if taken and is_late(performance.program.alarm):
             break
         for t in range(course.ticks):
             scheduled = (

@@ -34,6 +34,11 @@ _HOPELESS = 0.05  # in scales: a choice whose best plan misses more room is not 
 _ASIDE = 0.25  # in scales
 _CAUTION_GROWTH = 30.0
 _BACKUP_FAVOUR = 0.25
+# The share of the way from the fall-back to the wanted action, after a search that was late and after one that was not.
+_SLOWER, _BOLDER, _LEAST_PACE = 0.5, 1.3, 0.03
+_SOONER = (
+    0.75  # times the tick at which the certificate first tries to end, as that falls only with each success
+)
 
 
 @native
@@ -47,6 +52,7 @@ def find_plan(
     """
     aim = search.correction.aim
     set_alarm(search.certificate.alarm, options.clock, stop)
+    set_alarm(search.correction.program.alarm, options.clock, stop)
     for limit in range(model.limits + 1):
         lessons.extra[limit] *= 1 - (1 - LESSON_FADE) / model.tick.stride
         search.extra[limit] = lessons.extra[limit]
@@ -54,13 +60,25 @@ def find_plan(
     for choice in range(model.choices):
         search.tried[choice] = 0
     while not model.choices or next_choice(model, search.wanted, search.correction.metric, search.tried, aim):
-        if _search(model, laws, options, state, box, search, lessons, commitment):
+        found = _search(model, laws, options, state, box, search, lessons, commitment)
+        _mind_the_time(found, search, lessons)
+        if found:
             return True
         if not model.choices or (search.held and (only or _is_same(model.m, commitment.action, aim))):
             break
         for limit in range(model.limits + 1):  # that a choice is unsafe says nothing of the margins
             lessons.extra[limit] = search.extra[limit]
     return False
+
+
+@native
+def _mind_the_time(found: bool, search: Search, lessons: Lessons) -> None:
+    """A plan that is nearer to the one in force is certified sooner. Slow progress is better than none."""
+    if found or not search.certificate.alarm.rang:
+        lessons.haste = max(1 - _BOLDER * (1 - lessons.haste), 0.0)
+    else:
+        lessons.haste = 1 - max(_SLOWER * (1 - lessons.haste), _LEAST_PACE)
+        lessons.first_try = int(_SOONER * lessons.first_try)
 
 
 @native

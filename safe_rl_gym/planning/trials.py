@@ -30,6 +30,7 @@ class Lessons(Record):
 
     has_start: int
     first_try: int
+    haste: float  # the share of the way from the wanted action to the fall-back that the aim gives up
     loyal: int  # for so many steps the plan keeps its regulator, as the nearer one was refused
     start: Plan  # the last plan, one step on, with an offset for its first input too
     extra: Annotated[

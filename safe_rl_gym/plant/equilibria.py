@@ -45,6 +45,9 @@ class Equilibria:
         bounded = np.isfinite(self.high - self.low)
         low, high = np.where(bounded, self.low, 0), np.where(bounded, self.high, 0)
         guess = np.where(bounded, (low + high) / 2, np.clip(0, self.low + 1, self.high - 1))
+        if (start := self._declared.start) is not None:  # a state without limits may rest far from zero
+            known = np.flatnonzero(np.isfinite(start).all(axis=0) & ~bounded[: start.shape[1]])
+            guess[known] = start[:, known].mean(axis=0)
         has_goal = np.r_[~np.isnan(goal), np.zeros(self._declared.n_actions, bool)]
         guess[has_goal] = goal[~np.isnan(goal)]
         scale = self._rough_scale(guess, np.where(bounded, (high - low) / 2, 0))

@@ -254,6 +254,14 @@ class Plant:
         slopes = self._jacobian(z[: self.n], z[self.n :], np.r_[coefficients, self.expected]).full()
         return np.nan_to_num(slopes, posinf=0, neginf=0)
 
+    @property
+    def resting_action(self) -> Array:
+        """What is under way at a reset."""
+        action, choices = self.anchor[self.n :], self.declared.choices
+        if not len(choices):
+            return action
+        return choices[np.linalg.norm((choices - action) / self.scale[self.n :], axis=1).argmin()]
+
     @cached_property
     def _jacobian(self) -> ca.Function:
         f = self.coefficients.equations

@@ -27,7 +27,7 @@ LARGEST_VALUES = {
     "backup": "last backup",
     "steps": "steps",
     "readiness": "none",
-    **dict.fromkeys(("engaged", "holds", "has_start"), "flag"),
+    **dict.fromkeys(("engaged", "holds", "lapsed", "has_start"), "flag"),
     **dict.fromkeys(("age", "first_try", "loyal", "premise", "step"), "count"),
     **dict.fromkeys(("corrections", "reversals", "unhindered", "unchecked"), "count"),
 }
@@ -46,7 +46,8 @@ def fields_of(records: np.ndarray, prefix: str = "") -> Iterator[tuple[str, np.n
 def write_memory(core: Core, memory: Memory) -> dict[str, np.ndarray]:
     plans = memory.copy().plans
     if not all(np.isfinite(used).all() for _, used in _used(core, plans)):
-        plans["commitment"]["holds"] = 0  # after a wild reading, from which no plan would go on
+        # After a wild reading, from which no plan would go on.
+        plans["commitment"]["holds"] = plans["commitment"]["lapsed"] = 0
     arrays = {name: np.nan_to_num(used[0]) for name, used in _used(core, plans)}
     performance = memory.performance
     if performance is None or not all(np.isfinite(part).all() for part in performance):
@@ -76,7 +77,7 @@ def read_memory(
             used[0] = saved.numbers(name, *used.shape[1:])
 
     commitment, lessons = plans["commitment"], plans["lessons"]
-    holds, (low, high) = commitment["holds"][0], core.guard.limits
+    holds, (low, high) = commitment["holds"][0] or commitment["lapsed"][0], core.guard.limits
     action = commitment["action"][0, :m]
     saved.require(
         not holds or ((low <= action) & (action <= high)).all(), "commitment.action", "is out of range"
