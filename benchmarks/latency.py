@@ -64,6 +64,7 @@ def row(task: str, run: Callable[..., Times], steps: int = STEPS) -> list:
     _, whole, free = run(task, steps)
     median = float(np.median(whole))
     deciding, hurried_whole, hurried = run(task, steps, deadline=2 * median)
+    ample = run(task, steps, deadline=5 * median)[2]
     return [
         f"`{task}`",
         round(1e6 * median),
@@ -71,14 +72,20 @@ def row(task: str, run: Callable[..., Times], steps: int = STEPS) -> list:
         f"{np.quantile(hurried_whole, 0.999) / median:.1f}",
         f"{np.mean(deciding > 2 * median):.2%}",
         f"{hurried['certified'] / steps:.0%} ({free['certified'] / steps:.0%})",
-        f"{hurried['cost'] / free['cost']:.2f}",
-        hurried["violations"] + hurried["uncertified"],
+        *(f"{counts['cost'] / steps:.3g}" for counts in (free, hurried, ample)),
+        sum(counts["violations"] + counts["uncertified"] for counts in (free, hurried, ample)),
     ]
 
 
 def _table(title: str, run: Callable[..., Times]) -> None:
     header = ["Task", "Median, us", "99.9%, in medians", "With the deadline", "Overruns"]
-    header += ["Certified (without)", "Cost, against without", "Violations or uncertified"]
+    header += [
+        "Certified (without)",
+        "Cost per step",
+        "With the deadline",
+        "With one of 5 medians",
+        "Violations or uncertified",
+    ]
     print_table(title, header, (row(task, run) for task in envs.ENV_IDS))
 
 

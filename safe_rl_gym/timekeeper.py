@@ -3,8 +3,8 @@
 import math
 import time
 
-_FIRST_RESERVE, _LEAST_RESERVE = 6e-5, 1e-5  # seconds
-_MOST_RESERVE = 0.4  # of the deadline
+_FIRST_RESERVE, _LEAST_RESERVE = 5e-4, 1e-5  # seconds
+_FIRST_SHARE, _MOST_SHARE = 0.25, 0.4  # of the deadline
 # Together these settle where about one step in 400 overruns.
 _GROWTH, _DECAY = 1.2, 0.9995
 _PLANNER_SHARE = 0.5  # of the time that is left, as a plan is of no use unless it is certified
@@ -15,7 +15,7 @@ class Timekeeper:
 
     def __init__(self, deadline: float | None) -> None:
         self._deadline = deadline or math.inf
-        self._reserve = min(_FIRST_RESERVE, _MOST_RESERVE * self._deadline)
+        self._reserve = min(_FIRST_RESERVE, _FIRST_SHARE * self._deadline)
         self._worked = 0.0
         self.stop = math.inf  # on `time.perf_counter`'s clock
 
@@ -39,12 +39,9 @@ class Timekeeper:
     def finish(self) -> None:
         if self._deadline < math.inf:
             # No reserve makes up for a long step that cannot be cut, or for the time that other programs took.
-            overran = (
-                0 < -self._left - self._reserve < self._reserve
-                and time.thread_time() - self._worked > self._deadline
-            )
-            change = _GROWTH if overran else _DECAY
-            self._reserve = min(max(change * self._reserve, _LEAST_RESERVE), _MOST_RESERVE * self._deadline)
+            overran = 0 < -self._left - self._reserve < self._reserve
+            change = _GROWTH if overran and time.thread_time() - self._worked > self._deadline else _DECAY
+            self._reserve = min(max(change * self._reserve, _LEAST_RESERVE), _MOST_SHARE * self._deadline)
 
     @property
     def _left(self) -> float:

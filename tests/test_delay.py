@@ -159,3 +159,15 @@ def test_a_plant_that_can_only_park_is_refused_with_the_keyword_at_fault(keyword
             angles=[2],
             **keywords,
         )
+
+
+def test_an_unlimited_state_rests_near_its_start():
+    problem = Problem.from_ode(
+        lambda x, u, p: [np.tanh(x[1] - 500), u[0]],
+        0.1,
+        state_limits=([-1, -np.inf], [1, np.inf]),
+        action_limits=([-1], [1]),
+        delay=1,
+        start=([-0.1, 499.9], [0.1, 500.1]),
+    )
+    assert problem.plant.anchor[1] == pytest.approx(500) and problem.resting_action == pytest.approx([0])

@@ -25,6 +25,7 @@ _COLD_STEPS, _ROUTE_STEPS = (
     2,
     4,
 )  # so rough a guess as standing still, or as a route, deserves more than one step
+_WILD = 0.2  # in half-ranges, beyond the limits of an action
 _LEAST_METRIC = 0.02  # keeps a correction from swinging freely along a direction that the cost barely sees
 _FIRST_WAIT, _LONGEST_WAIT = 8, 256  # steps between searches that find nothing. Both are powers of two
 _SHORT_CUT_WAIT, _SHORT_CUT = 16, 4  # in steps, and the longest in horizons
@@ -84,6 +85,10 @@ def propose(
         model, laws, objective, box, state, targets, 1 if warm else _COLD_STEPS, work, stages, covariances
     ):
         return FAILED, 0
+    if warm and not objective.far and _is_wild(model, course.ticks, stages) and not is_late(alarm):
+        _guess(model, law, objective, state, last[:0], objective.horizon, course)
+        if not _descend(model, laws, objective, box, state, targets, _COLD_STEPS, work, stages, covariances):
+            return FAILED, 0
 
     distance = (
         distance_to(model, moves, course.guess[work.line_search.last_open], goal) if objective.far else 0.0
@@ -151,6 +156,16 @@ def _descend(
                 stages[t, i] = course.guess[t, i] + (0.0 if objective.far else work.step[t, i])
                 course.guess[t, i] = min(max(stages[t, i], model.low[i]), model.high[i])
     return True
+
+
+@native
+def _is_wild(model: Model, ticks: int, stages: Array) -> bool:
+    """Without a line search, steps from a plan that is far off its equations need not converge. This shows it."""
+    wild = False
+    for t in range(ticks):
+        for i in range(model.n, model.n + model.m):
+            wild |= max(stages[t, i] - model.high[i], model.low[i] - stages[t, i]) > _WILD * model.scale[i]
+    return wild
 
 
 @native

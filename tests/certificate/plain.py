@@ -18,7 +18,7 @@ KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 ELSEWHERE = {
     **{name: f"plant.{name}" for name in ("flow", "model", "scene")},
     **{name: f"estimation.{name}" for name in ("joint_set", "updates", "steps")},
-    "qp": "numerics.qp",
+    **{name: f"numerics.{name}" for name in ("alarm", "qp")},
 }
 STAND_INS = {
     "numerics.native": SimpleNamespace(Record=Record, native=lambda f: f, entry=lambda f: f, call_back=None),
