@@ -84,7 +84,7 @@ def test_a_state_that_had_to_be_guessed_is_trusted_only_once_each_sensor_bears_i
     assert not run.safe[:70].any() and run.safe[-1]
 
 
-@pytest.mark.parametrize("value", [0.9, -1e3, 1e300])
+@pytest.mark.parametrize("value", [0.9, -1e3, 1e300, np.inf])
 def test_a_wild_reading_counts_as_a_dropped_one(value):
     steps = range(5, 100, 7)
     (agent, wild), (_, dropped) = (play(EVERYTHING, replacing(steps, each)) for each in (value, np.nan))
@@ -220,3 +220,11 @@ def test_a_malformed_reading_is_refused_and_changes_nothing(reading, message):
 def test_nan_is_a_dropped_reading_only_where_sensors_are_declared():
     with pytest.raises(ValueError, match="finite"):
         SafeMPC(problem=LATE.problem).predict([np.nan, 0.0])
+
+
+@pytest.mark.filterwarnings("ignore::safe_rl_gym.StuckWarning")
+def test_a_filter_that_has_lost_the_state_and_every_sensor_rests():
+    device = TACHOMETER.but(start=([-np.inf, -0.05], [np.inf, 0.05]))
+    run = shield(SafetyFilter(Bench(device, replacing(range(200), np.nan))), 100)
+    assert not (run.safe.any() or run.violated) and all(each.intervened for each in run.decisions)
+    assert np.ptp(run.states[:, 0]) < 0.1

@@ -232,3 +232,9 @@ def test_the_slice_has_no_violation_false_alarm_lost_state_or_crash(seed):
 
 def test_the_slice_moves():
     assert sum(played(plant.seed).kept_up for plant in SLICE) >= 7
+
+
+@pytest.mark.parametrize("seed", [100_139, 100_180], ids=["dropped", "wild"])
+def test_a_plan_that_lacks_a_reading_is_still_followed(seed):
+    record = played(seed)
+    assert record.glitch_uncertified and not (record.glitch_violations or record.failed)
