@@ -222,9 +222,9 @@ def test_nan_is_a_dropped_reading_only_where_sensors_are_declared():
         SafeMPC(problem=LATE.problem).predict([np.nan, 0.0])
 
 
-@pytest.mark.filterwarnings("ignore::safe_rl_gym.StuckWarning")
 def test_a_filter_that_has_lost_the_state_and_every_sensor_rests():
     device = TACHOMETER.but(start=([-np.inf, -0.05], [np.inf, 0.05]))
-    run = shield(SafetyFilter(Bench(device, replacing(range(200), np.nan))), 100)
+    with pytest.warns(StuckWarning, match="readings of angle and speed were missing"):
+        run = shield(SafetyFilter(Bench(device, replacing(range(200), np.nan))), 100)
     assert not (run.safe.any() or run.violated) and all(each.intervened for each in run.decisions)
     assert np.ptp(run.states[:, 0]) < 0.1

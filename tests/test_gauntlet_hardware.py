@@ -237,4 +237,4 @@ def test_the_slice_moves():
 @pytest.mark.parametrize("seed", [100_139, 100_180], ids=["dropped", "wild"])
 def test_a_plan_that_lacks_a_reading_is_still_followed(seed):
     record = played(seed)
-    assert record.glitch_uncertified and not (record.glitch_violations or record.failed)
+    assert record.glitches and not (record.glitch_violations or record.failed)

@@ -233,7 +233,7 @@ LOOP_REMOVALS = [
     ("commitment", "total = commitment.bias[i]", "total = 0.0", FOLLOWED),
     ("commitment", "commitment.estimate if law.observes else", "", FOLLOWED),
     ("commitment", "range(model.m * model.ramps)", "range(0)", FOLLOWED),
-    ("commitment", "commitment.holds &= total == total", "pass", "lost reading"),
+    ("commitment", "commitment.holds, commitment.lapsed = 0, 1", "pass", "lost reading"),
     ("commitment", "flow.point[i, 1] += commitment.turns[i]", "pass", "wheel, fall-back"),
     ("plan", "model.ramps and last[j] == last[j]", "False", "rate, fall-back"),
 ]
