@@ -26,9 +26,8 @@ CERTIFIED, PREVIOUS_PLAN, BACKUP, UNCERTIFIED = range(4)
 # What is asked of a step: a backup; an action near the wanted one; whether that very choice would pass; or only to
 # have its fall-back ready, before it is asked for one of those.
 NOTHING, NEAREST, ONLY, READY = range(4)
-_NOT_READY, _HELD, _RENEWED = range(
-    3
-)  # the fall-back is a plan from an earlier step, or else a new backup if any
+# The fall-back is a plan from an earlier step, or else a new backup if there is any.
+_NOT_READY, _HELD, _RENEWED = range(3)
 PLACE, ASKED, WARY, STEP, PREMISE = range(5)  # the columns of a batch's requests
 
 
@@ -73,6 +72,8 @@ def decide_all(
             for i in range(model.m):
                 search.correction.metric[j, i] = metric[j, i]
         _set_out(model, options, scratch, boxes[row], sensed[row], widenings[row])
+        if requests[row, ASKED] == READY and plans.readiness != _NOT_READY:  # the last step was interrupted
+            plans.readiness, plans.commitment.holds, plans.commitment.lapsed = _NOT_READY, 0, 0
         if plans.readiness == _NOT_READY:
             _take_up_plans(
                 model, laws, options, states[row], sensed[row], requests[row, PREMISE], plans, search
@@ -108,7 +109,7 @@ def _set_out(
 def _prepare_backup(
     model: Model, laws: Law, options: Options, state: Array, plans: Plans, search: Search
 ) -> None:
-    """It leaves the lessons as they were, so that a deadline which is met changes no plan."""
+    """It keeps the tick at which to try the tail, so that the search goes as it would without a deadline."""
     first_try = plans.lessons.first_try
     plans.engaged = engage_backup(model, laws, options, state, search, plans.lessons, plans.commitment)
     plans.lessons.first_try = first_try

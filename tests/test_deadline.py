@@ -82,6 +82,20 @@ def test_the_fall_back_is_certified_before_the_planner_starts():
     assert held == [1] and agent.last_decision.status == "certified"
 
 
+def test_a_step_that_was_interrupted_leaves_no_plan_to_go_on_with(tmp_path):
+    env = gym.make(CART_POLE)
+    agent = SafeMPC(env, seed=0, deadline=100)
+    observation = env.step(agent.predict(env.reset(seed=0)[0])[0])[0]
+    agent.planner.propose = lambda *_: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        agent.predict(observation)
+    agent.save(tmp_path / "agent")
+    for each in (agent, SafeMPC.load(tmp_path / "agent", env)):
+        each.planner.propose = lambda *_: None
+        each.predict([2.9, 3.0, 0.0, 0.0])  # it cannot stop in time
+        assert each.last_decision.status == "uncertified"
+
+
 def test_a_filter_that_has_time_again_passes_what_is_safe():
     env = SafetyFilter(gym.make("safe_rl_gym:ConstrainedPendulum-v0"), deadline=1e-9)
     env.reset(seed=0)

@@ -45,9 +45,9 @@ def fields_of(records: np.ndarray, prefix: str = "") -> Iterator[tuple[str, np.n
 
 def write_memory(core: Core, memory: Memory) -> dict[str, np.ndarray]:
     plans = memory.copy().plans
-    if not all(np.isfinite(used).all() for _, used in _used(core, plans)):
-        # After a wild reading, from which no plan would go on.
-        plans["commitment"]["holds"] = plans["commitment"]["lapsed"] = 0
+    # No plan goes on from a wild reading, or from a step that was interrupted.
+    if plans["readiness"][0] or not all(np.isfinite(used).all() for _, used in _used(core, plans)):
+        plans["readiness"] = plans["commitment"]["holds"] = plans["commitment"]["lapsed"] = 0
     arrays = {name: np.nan_to_num(used[0]) for name, used in _used(core, plans)}
     performance = memory.performance
     if performance is None or not all(np.isfinite(part).all() for part in performance):
