@@ -62,7 +62,7 @@ def play(
         following, _, terminated, truncated, info = timed(seconds["env.step"], env.step, action)
         if hasattr(agent, "observe"):
             timed(seconds["observe"], agent.observe, observation, action, following, info, terminated)
-            counts.update(mismatch=agent.last_decision.model_mismatch)
+            counts.update([agent.last_decision.status.value], mismatch=agent.last_decision.model_mismatch)
         state = info["state"] if "state" in info else problem.to_state(following)
         counts.update(cost=problem.task_cost(state, action), violations=problem.violates(state))
         observation, ended = following, terminated or truncated

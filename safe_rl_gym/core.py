@@ -93,6 +93,7 @@ class Core:
             bounds.reading,
             bounds.disturbance,
             bounds.tick_error,
+            declared.unmodelled,
             declared.action_rate,
             plant.sensors.noise,
         ]

@@ -40,6 +40,7 @@ class Request(NamedTuple):
     sensed: Array | None = (
         None  # see `estimation.outset`. Without it, the state is known as well as it usually is
     )
+    learned: int = 0  # the address of a `Posterior`, which whoever asks keeps alive
 
 
 class Guard:
@@ -143,7 +144,7 @@ class Guard:
     def _parts(
         self, place: int, request: Request, asked: int
     ) -> tuple[tuple[int, ...], Array, Array, Array, Array, Array, Array]:
-        box, state, wanted, widening, moment, sensed = request
+        box, state, wanted, widening, moment, sensed, learned = request
         context, step = moment or self._start
         return (
             (
@@ -152,6 +153,7 @@ class Guard:
                 int(widening is not None),
                 step,
                 context.premise ^ self._gains,
+                learned,
             ),
             box,
             state,

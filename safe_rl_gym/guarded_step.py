@@ -21,6 +21,7 @@ from safe_rl_gym.planning.trials import Lessons, Search
 from safe_rl_gym.plant.model import Model, excess_of_reading
 from safe_rl_gym.plant.scene import enter
 from safe_rl_gym.plant.sizes import MAX_ACTIONS
+from safe_rl_gym.plant.unmodelled import known_share
 
 CERTIFIED, PREVIOUS_PLAN, BACKUP, UNCERTIFIED = range(4)
 # What is asked of a step: a backup; an action near the wanted one; whether that very choice would pass; or only to
@@ -28,7 +29,7 @@ CERTIFIED, PREVIOUS_PLAN, BACKUP, UNCERTIFIED = range(4)
 NOTHING, NEAREST, ONLY, READY = range(4)
 # The fall-back is a plan from an earlier step, or else a new backup if there is any.
 _NOT_READY, _HELD, _RENEWED = range(3)
-PLACE, ASKED, WARY, STEP, PREMISE = range(5)  # the columns of a batch's requests
+PLACE, ASKED, WARY, STEP, PREMISE, LEARNED = range(6)  # the columns of a batch's requests
 
 
 class Plans(Record):
@@ -72,6 +73,9 @@ def decide_all(
             for i in range(model.m):
                 search.correction.metric[j, i] = metric[j, i]
         _set_out(model, options, scratch, boxes[row], sensed[row], widenings[row])
+        learned = scratch.prediction.flow.learned
+        search.certificate.learned = search.simulation.learned = learned.address = requests[row, LEARNED]
+        search.known = known_share(model.n, states[row], plans.commitment.action, learned)
         if requests[row, ASKED] == READY and plans.readiness != _NOT_READY:  # the last step was interrupted
             plans.readiness, plans.commitment.holds, plans.commitment.lapsed = _NOT_READY, 0, 0
         if plans.readiness == _NOT_READY:

@@ -71,12 +71,13 @@ class Perception:
     def request(self, track: Track, state: Array, wanted: Array | None, moment: Moment) -> Request:
         """For the state and the moment in which the next action takes effect."""
         box, widening = self._learner.trusted(track, state), self._learner.doubt(track)
+        learned = self._learner.learned_term(track, state)
         if not self.remembers:
-            return Request(box, state, wanted, widening, moment)
+            return Request(box, state, wanted, widening, moment, None, learned)
         ahead, outset = self._estimator.look_ahead(self.senses(track), box, moment)
         wanted = None if self.is_deaf(track) else wanted
         return Request(
-            box, ahead, wanted, widening, Moment(moment.context, moment.step + self._delay), outset
+            box, ahead, wanted, widening, Moment(moment.context, moment.step + self._delay), outset, learned
         )
 
     def is_deaf(self, track: Track) -> bool:

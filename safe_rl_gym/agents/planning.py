@@ -32,11 +32,14 @@ class PlanningAgent(Agent):
         if core.timekeeper.is_late:
             return None
         belief, moment = core.learner.belief(track), track.situation.moment
+        learned = core.learner.learned_term(track, state)
         if not core.perception.remembers:
-            return self.planner.propose(state, belief, memory, deadline, moment)
+            return self.planner.propose(state, belief, memory, deadline, moment, None, learned)
         ahead = core.perception.request(track, state, None, moment)
         last = core.perception.senses(track).actions[-1]
-        return self.planner.propose(ahead.state, belief, memory, deadline, ahead.moment or moment, last)
+        return self.planner.propose(
+            ahead.state, belief, memory, deadline, ahead.moment or moment, last, learned
+        )
 
     def set_goal(self, goal: Goal) -> None:
         aim = Aim.of(self.problem.declared, goal)

@@ -79,6 +79,7 @@ class Backup:
     horizon: int  # the ticks in which it settles
     # The limits are followed by the mixes, the actions' changes and the memory; see `design.Loop`.
     margins: Array  # (limits, 1 + k + drives) how far noise, and a unit of the others, move each
+    learnable: Array  # (limits,) the part of the noise's margin that is for the unmodelled term
     growth: Array  # (limits, GROWTH_TICKS) the share of the noise's margin that each first tick needs
     resonant: NDArray[np.bool_]  # (k,) whether a value inside a coefficient's range rings more than both ends
     metric: Array  # in which the state and the memory contract
@@ -133,6 +134,7 @@ class Law(Record):
     braked: Annotated[Indices, MAX_STATES]
     parked: Annotated[Indices, MAX_LOOP]
     margins: Annotated[Array, _MOST_ROWS, 1 + MAX_PARAMETERS + MAX_DRIVES]
+    learnable: Annotated[Array, _MOST_ROWS]
     growth: Annotated[Array, _MOST_ROWS, GROWTH_TICKS]
 
 
@@ -147,6 +149,7 @@ def build_laws(backups: Sequence[Backup]) -> np.ndarray:
             metric=backup.metric,
             harm=backup.harm,
             margins=backup.margins,
+            learnable=backup.learnable,
             growth=backup.growth,
             fixed=bool(backup.fixed or backup.own or backup.parking),
         )

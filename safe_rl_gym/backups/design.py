@@ -198,6 +198,7 @@ class Linearised:
         ends = [self.bounds.tick.step_many(self.anchor, plant.nominal + side * widths) for side in (1, -1)]
         by_coefficient = (ends[0] - ends[1]).T / (2 * scale[:n, None] * widths.diagonal())
         lasting = np.abs(np.cumsum(entered @ by_coefficient, axis=0)).max(axis=0)
+        unmodelled = self.bounds.tick.stride * plant.declared.unmodelled / scale[:n]
         driven = np.abs(entered).sum(axis=0) @ np.abs(self.pushes[1])
 
         # Of all its equilibria, the plant stops at the one that takes the least action, and a little motion.
@@ -219,6 +220,7 @@ class Linearised:
             follow=scale[n:, None] * ((holding - gain @ rests) @ setpoint) / scale[:n],
             horizon=ticks,
             margins=np.column_stack([noise[-1], lasting, driven]) * units[:, None],
+            learnable=np.abs(entered).sum(axis=0) @ unmodelled * units,
             growth=(noise[:GROWTH_TICKS] / np.maximum(noise[-1], 1e-300)).T,
             resonant=self._resonant(loop, ticks),
             metric=metric / np.outer(sizes, sizes),

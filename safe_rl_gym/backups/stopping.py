@@ -84,7 +84,7 @@ def find_parked(plant: Plant, stop: Stop) -> Iterator[Standstill]:
         return
     if not len(declared.choices) and stop.action.astype(np.float32).tolist() != stop.action.tolist():
         return
-    erring = np.zeros(n, bool) if declared.model_error is None else declared.model_error > 0
+    erring = (declared.unmodelled > 0) | (declared.model_error is not None and declared.model_error > 0)
     may_creep = (find_drifting(declared) | (plant.periods > 0)) & ~plant.roaming
     for braked in np.unique([np.zeros(n, bool), *_speed_sets(plant)], axis=0):
         still = _stands_still(plant, stop, braked, np.zeros(plant.m))
@@ -122,6 +122,7 @@ def why_not_parked(plant: Plant, stop: Stop, standstill: Standstill) -> str | No
     read = reads(_law(plant, stop, x), ca.vertsplit(x)).any(axis=0)
     causes = {
         "model_error": declared.model_error is not None and declared.model_error[parked].any(),
+        "unmodelled": declared.unmodelled[parked].any(),
         "disturbance": declared.disturbance.any()
         and not _stands_still(plant, stop, braked, declared.disturbance)[parked].all(),
         "sensor_noise": declared.sensor_noise[read].any(),

@@ -96,6 +96,21 @@ def is_curved(model: Model, law: Law, tick: Tick) -> bool:
 
 
 @native
+def learned_ticks(law: Law, steps: int) -> int:
+    """For which a rollout relies on the Gaussian process. Later sets are too wide for it, and a tail never does."""
+    return steps + law.horizon // 3
+
+
+@native
+def forget_learned_term(model: Model, tick: Tick) -> None:
+    """So that the last tick predicts the tail's path."""
+    flow = tick.flow
+    for i in range(model.n if flow.learned.address else 0):
+        flow.following.value[i] = at(flow.following.value, i) - model.tick.stride * at(flow.means, i)
+    flow.learned.address = 0
+
+
+@native
 def next_try(ticks: int) -> int:
     """After a failure to end at this tick."""
     return ticks + 2 + ticks // 2

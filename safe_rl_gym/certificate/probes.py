@@ -22,7 +22,11 @@ def probe_plant(model: Model, plants: Plants, tick: Tick) -> None:
         tick.corner[j], flow.radius[j] = at(flow.radius, j), spread(0)
     for mix in range(model.mixes):
         flow.mix_radius[mix] = spread(0)
+    for j in range(n + model.m):
+        flow.learned.beyond[j] = at(tick.corner, j)
     enclose_plant(model, plants, tick, False)
+    for j in range(n + model.m):
+        flow.learned.beyond[j] = spread(0)
     corners = 1
     for j in range(size):
         flow.radius[j] = at(tick.corner, j)

@@ -47,12 +47,13 @@ _TICKS_PER_LOOK = 3  # at the clock
 
 
 class Certificate(Record):
-    """Set the first five, and enter the scene, before a check. The rest describes the last one."""
+    """Set the first six, and enter the scene, before a check. The rest describes the last one."""
 
     plants: Plants
     doubt: Annotated[Array, MAX_STATES]  # the most by which the given state is off
     bias: Annotated[Array, MAX_STATES]  # the observer's constant
     first_try: int  # the backup's tick at which to try to end
+    learned: int  # the address of what is known of the unmodelled term, or 0
     alarm: Alarm  # a check that it cuts short refuses the plan
     ended: int  # the tick at which it ended, for the slowest batch
     broken: int  # the limit that a set broke, or NO_LIMIT if the plan failed otherwise
@@ -120,6 +121,7 @@ def _roll_out(
         for i in range(size):
             set_box(model, tick, i, at(tube.centre, i), at(tube.radius, i))
         allow_for_drives(model.scene, flow, t * model.tick.stride, model.tick.stride)
+        flow.learned.address = certificate.learned * (t < guesses.learned_ticks(law, plan.steps))
         tick.owes = t > plan.steps and not law.parking
         if t == 0 or (model.choices and t < plan.steps):
             hold(model, tick, plan.inputs[t])
@@ -186,6 +188,7 @@ def _ends_here(
     model: Model, law: Law, options: Options, plan: Plan, certificate: Certificate, curved: bool
 ) -> bool:
     plants, tube, tick, tail = certificate.plants, certificate.tube, certificate.tick, certificate.tail
+    guesses.forget_learned_term(model, tick)
     if not guesses.guess_box(model, law, plants, tube, tick, tail, curved):
         return False
     for _ in range(guesses.BOXES):

@@ -62,6 +62,10 @@ def find_doubts(bounds: Bounds, box: Array) -> list[Doubt]:
             np.diff(declared.world.signal_ranges, axis=0)[0] > 0,
             [f"the signal {name!r}" for name in declared.world.signal_names],
         ),
+        "unmodelled": (
+            declared.unmodelled / plant.reach,
+            [f"the unmodelled term's bound on {name}" for name in declared.state_names],
+        ),
         "model_error": (
             bounds.model_error / plant.reach,
             [f"the {default}model_error of {name}" for name in declared.state_names],

@@ -145,6 +145,10 @@ def _assumptions(plant: Plant, box: Array) -> list[str]:
     declared, coefficients = plant.declared, plant.coefficients
     when, keyword = ("never change", "never") if declared.one_plant else ("change only at a reset", "reset")
     lines = ["- The plant follows the equations, to within the model error at each step."]
+    if declared.unmodelled.any():
+        lines.append(
+            f"- A smooth term of the state and the action adds at most {_declared(*declared.unmodelled)} more."
+        )
     if declared.parameter_names:
         lines.append(f'- Its parameters {when} (parameters_change="{keyword}"), and lie in their ranges:')
     remaining = parameter_ranges(plant, box)
@@ -229,6 +233,11 @@ def _estimates(safeguards: Safeguards, box: Array, beta: float | None) -> list[s
             f"The readings in info[{plant.declared.measurement_key!r}] are taken to be Gaussian. Each learned range "
             f"allows for beta{'' if beta is None else f' = {beta:g}'} standard deviations, so it can miss the truth "
             "by chance. That holds for each fit, and not for all time at once."
+        )
+    if plant.declared.unmodelled.any():
+        found.append(
+            "Near its data, the unmodelled term is taken to lie within beta standard deviations of a Gaussian process, "
+            "whose length scales are fitted. A term that is far rougher where the plant has not been would mislead it."
         )
     if plant.sensors.deviation.any():
         found.append(

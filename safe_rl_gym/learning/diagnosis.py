@@ -12,6 +12,7 @@ from safe_rl_gym.plant.bounds import Bounds
 from safe_rl_gym.plant.plant import Plant
 
 _PULL = 0.3  # towards the middle of the ranges, which settles what the evidence leaves open
+_ROOM, _TELLING = 2.0, 0.1  # times the largest miss; and the share of the usual error at which one counts
 
 
 def advise(bounds: Bounds, watch: Watch, explanations: Sequence[ParameterSet | None]) -> str:
@@ -24,8 +25,23 @@ def advise(bounds: Bounds, watch: Watch, explanations: Sequence[ParameterSet | N
         )
     boxes = [each.box for each in explanations if each]
     if len(boxes) == len(explanations) and bounds.plant.k:
-        return f"{finding}: {_on_varying(bounds.plant, np.array(boxes))}."
-    return f"{finding}: {_on_ranges(bounds, watch.evidence)}."
+        return f"{finding}: {_on_varying(bounds.plant, np.array(boxes))}.{_on_a_term(bounds, watch)}"
+    return f"{finding}: {_on_ranges(bounds, watch.evidence)}.{_on_a_term(bounds, watch)}"
+
+
+def _on_a_term(bounds: Bounds, watch: Watch) -> str:
+    """The bound that would cover the misses so far, with room for a plant that goes somewhat further."""
+    plant, rows = bounds.plant, np.vstack([watch.evidence, watch.worst[watch.worst[:, -1] > 0, :-1]])
+    left, tolerance = fit_freely(bounds, rows)[1], _tolerance(bounds) - plant.declared.unmodelled
+    if (
+        not (np.isfinite(left).all() and (left > _tolerance(bounds)).any())
+        or (np.abs(left - 2 * np.pi) < 0.5).any()
+    ):
+        return ""
+    # Parameters that are fitted to the misses take up part of a term, so those from before count too.
+    largest = np.maximum(left, np.minimum(watch.worst[:, -1], _ROOM * left))
+    values = ", ".join(f"{value:.2g}" for value in _ROOM * largest * (largest > _TELLING * tolerance))
+    return f" If the equations lack a smooth term, declare unmodelled=[{values}] to have it learned."
 
 
 def advise_on_sensors(names: Sequence[str], watch: Watch) -> str:

@@ -9,6 +9,7 @@ from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW, NO_SLAB, OUTER_H
 from safe_rl_gym.errors import ModelMismatchWarning, warn
 from safe_rl_gym.estimation.senses import Senses
 from safe_rl_gym.learning.diagnosis import advise, advise_on_sensors, fit_freely
+from safe_rl_gym.learning.gaussian_process import GaussianProcess, TermLearner
 from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL, find_drives
 from safe_rl_gym.learning.parameter_set import ParameterSet
 from safe_rl_gym.learning.watch import Watch
@@ -33,6 +34,7 @@ class Track:
     measured: ParameterSet | None  # by the reading that the problem names, or around a plant that is outside
     learned: Array  # the box that was last taken over from those: lows, highs and estimates
     widening: Array  # (n,) what a plant that is outside still misses its fit by
+    process: GaussianProcess  # of the unmodelled term
     current: bool = False  # whether this episode has taught anything
     misfits: int = 0
     steps: int = 0
@@ -49,6 +51,9 @@ class Learner:
         self.plant, self._bounds, self._models, self._settings = bounds.plant, bounds, models, settings
         self._declared, self._no_slack = bounds.plant.declared_box.copy(), np.zeros(bounds.plant.n)
         self._one_plant = bounds.plant.declared.one_plant
+        self._terms = (
+            TermLearner(bounds, models, settings.beta) if self.plant.declared.unmodelled.any() else None
+        )
         world = self.plant.declared.world
         unseen = frozenset(world.context.places if world.context_from else ())
         self.tracks = [self._new_track(Situation(world.context, stale=unseen))]
@@ -80,7 +85,9 @@ class Learner:
         first = self.tracks[0]
         if not track.steps and self._one_plant and not (first.watch.withdrawn or first.watch.unsettled):
             track.learned = first.learned  # the watch must test the box that the certificate relies on
-            track.watched, track.measured = copy.deepcopy((first.watched, first.measured))
+            track.watched, track.measured, track.process = copy.deepcopy(
+                (first.watched, first.measured, first.process)
+            )
 
     def belief(self, track: Track) -> Array:
         """The best guess, for the planner. It may be from an earlier episode."""
@@ -104,6 +111,14 @@ class Learner:
         if same_plant and not (source.watch.unsettled or source.watch.withdrawn):
             return source.learned
         return self._declared
+
+    def learned_term(self, track: Track, state: Array) -> int:
+        """For a `Request`: what is known of the unmodelled term of the plant that is now in this state."""
+        if self._terms is None or track.watch.withdrawn or track.watch.unsettled:
+            return 0
+        if self._settings.update == "episode" and track.current:
+            return 0
+        return self._terms.address(track.process) if self._one_plant or self.continues(track, state) else 0
 
     def doubt(self, track: Track) -> Array | None:
         """How much more each step may be off, if there is any recent reason to keep further from the limits."""
@@ -153,6 +168,8 @@ class Learner:
         if learn and not found & UNUSUAL and (watch.withdrawn or not found & MISS):
             self.samples += 1
             self._learn(track, np.concatenate((z, target, drives)) if track.measured else row, found)
+            if self._terms and not watch.withdrawn:
+                self._learn_term(self._terms, track, row, target)
         if watch.withdrawn and not was_withdrawn:
             track.former = track.learned
             self.refit(track)
@@ -169,6 +186,10 @@ class Learner:
     def end_episode(self, track: Track) -> None:
         if self._settings.update == "episode" and track.current:
             self.adopt(track)
+        if self._terms:
+            self._terms.fit(track.process)
+        if not self._one_plant:
+            track.process.forget_rows()
         track.arrival, track.current = None, False
         # With no promise to keep, what was learned of a wrong plant is the best defence.
         if not self._one_plant:
@@ -193,8 +214,9 @@ class Learner:
         watch, n = track.watch, self.plant.n
         if not found & MISS:
             watch.count_fit(self.plant, row[: n + self.plant.m])
-        elif watch.count_miss(row[:-n]):
+        elif watch.count_miss(row[:-n], track.watched.last_miss()):
             changed = self._explain(watch.evidence[-3:])
+            track.process.forget_rows()
             track.watched = changed or self._start(self._no_slack)
             if changed and not watch.withdrawn:
                 track.measured, track.learned = self._start_measured(), self._declared
@@ -228,6 +250,16 @@ class Learner:
         changed, track.current = found & NARROWED or not track.current, True
         if changed and self._settings.update == "step":
             self.adopt(track)
+
+    def _learn_term(self, terms: TermLearner, track: Track, row: Array, target: Array) -> None:
+        row, first = row.copy(), self.plant.n + self.plant.m
+        turns = (
+            np.round((row[first : first + len(target)] - target) / (2 * np.pi)) * self.plant.declared.angles
+        )
+        row[first : first + len(target)] = target + 2 * np.pi * turns
+        terms.take_in(track.process, row, self.trusted(track, track.arrival))
+        if track.steps.bit_count() == 1 and self._settings.deadline is None:  # an episode may never end
+            terms.fit(track.process)
 
     def adopt(self, track: Track) -> None:
         """Put what the track has taken in to use."""
@@ -279,7 +311,15 @@ class Learner:
 
     def _new_track(self, situation: Situation) -> Track:
         watched, measured = self._start(self._no_slack), self._start_measured()
-        return Track(situation, Watch.start(self.plant), watched, measured, self._declared, self._no_slack)
+        return Track(
+            situation,
+            Watch.start(self.plant),
+            watched,
+            measured,
+            self._declared,
+            self._no_slack,
+            GaussianProcess.start(self.plant),
+        )
 
     def _start(self, noise: Array) -> ParameterSet:
         return ParameterSet.start(self._declared, self.plant.m, noise, self.plant.drives)

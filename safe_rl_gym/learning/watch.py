@@ -27,6 +27,7 @@ class Watch:
     """
 
     evidence: Array  # the last misses, as rows [state, action, next state, drives]
+    worst: Array  # for each state, the row that has missed it by most, and last in that row by how much
     calm_box: Array  # (2, n + m) holds the states and actions since then
     score: float = 0.0
     trouble: float = 0.0
@@ -40,8 +41,9 @@ class Watch:
 
     @classmethod
     def start(cls, plant: Plant) -> "Watch":
+        width = 2 * plant.n + plant.m + 2 * plant.drives
         return cls(
-            np.zeros((0, 2 * plant.n + plant.m + 2 * plant.drives)), np.array([plant.anchor, plant.anchor])
+            np.zeros((0, width)), np.zeros((plant.n, width + 1)), np.array([plant.anchor, plant.anchor])
         )
 
     @property
@@ -71,9 +73,12 @@ class Watch:
         revisited = (distances[:, np.r_[~plant.symmetric, [True] * plant.m]] <= _NEAR).all(axis=1)
         self.outside = not (self.steps_since_miss >= _CALM_STEPS and 3 * revisited.sum() >= len(points))
 
-    def count_miss(self, row: Array) -> bool:
-        """Returns whether that raises the alarm."""
+    def count_miss(self, row: Array, sizes: Array | None = None) -> bool:
+        """Returns whether that raises the alarm. `sizes`, (n,), is by how much it missed."""
         self._age()
+        self.worst[:, -1] *= self.withdrawn or self.unsettled
+        for i in np.flatnonzero(sizes > self.worst[:, -1]) if sizes is not None else ():
+            self.worst[i] = np.r_[row, sizes[i]]
         recent = self.evidence[1 - _EVIDENCE :] if self.withdrawn or self.unsettled else self.evidence[:0]
         self.evidence, self.steps_since_miss = np.vstack([recent, row]), 0
         self.score += 1

@@ -11,6 +11,7 @@ from safe_rl_gym.plant.flow import Flow, advance
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.scene import bound_fences, expect, frame, frame_chord, frame_signals, place_of, unit_of
 from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.unmodelled import add_mean, note_start
 from safe_rl_gym.settings import MAX_PERFORMANCE_HORIZON
 
 CLEARANCE = 0.008  # in scales, beyond what noise needs: a route that the guard cannot follow is no route
@@ -61,12 +62,14 @@ def run_tick(model: Model, course: Course, t: int) -> None:
         frame(scene, j, False, at(flow.point, j) - room, at(flow.point, j) + room)
     expect(scene, flow, ahead, steps, -1)
     substeps = tick.substeps if steps == tick.stride else math.ceil(tick.substeps * steps / tick.stride)
+    note_start(flow.point, flow.learned)
     advance(
         tick,
         flow,
         substeps,
         tick.h if steps == tick.stride else tick.h * tick.substeps * steps / (tick.stride * substeps),
     )
+    add_mean(n, steps, flow.point, flow.learned)
     for i in range(n if model.roams else 0):
         if model.roaming[i]:
             flow.point[i] = smaller(larger(at(flow.point, i), model.assumed[0, i]), model.assumed[1, i])

@@ -15,6 +15,10 @@ class Margins(Record):
     exact: int  # how many first ticks send known choices, and so have no ripple
     fences: float  # in scales, kept beyond what the others imply
     noise: Annotated[Array, MAX_LIMITS]  # once the sets have grown to their full size
+    spared: Annotated[
+        Array, MAX_LIMITS
+    ]  # the part of that which starts to grow only after the `learned` ticks
+    learned: int
     extra: Annotated[Array, MAX_LIMITS]  # kept beyond that
     later: Annotated[Array, MAX_LIMITS]  # and on the last tick, for what the drives may yet do
     changes: Annotated[Array, MAX_ACTIONS]  # the share of each action's rate that is kept
@@ -25,8 +29,17 @@ class Margins(Record):
 def margin(law: Law, margins: Margins, limit: int, t: int, is_action: bool) -> float:
     """A set takes some ticks to grow to its full size. A tick's action is taken on the set before it."""
     ticks = max(t - is_action - margins.exact, 0)
-    grown = margins.noise[limit] * (law.growth[limit, ticks] if ticks < GROWTH_TICKS else 1.0)
+    grown = margins.noise[limit] * _growth(law, limit, ticks)
+    if margins.spared[limit] and t < margins.last:
+        grown -= margins.spared[limit] * _growth(law, limit, ticks)
+        if ticks >= margins.learned:
+            grown += margins.spared[limit] * _growth(law, limit, ticks - margins.learned)
     return grown + margins.extra[limit] + (margins.later[limit] if t == margins.last else 0.0)
+
+
+@native
+def _growth(law: Law, limit: int, ticks: int) -> float:
+    return law.growth[limit, ticks] if ticks < GROWTH_TICKS else 1.0
 
 
 @native

@@ -127,10 +127,12 @@ class PerformancePlanner:
         deadline: float,
         moment: Moment,
         sent: Array | None = None,
+        learned: int = 0,
     ) -> Proposal | None:
         """The best first action for the estimated plant, or None if the solver fails.
 
         After the `deadline` it takes no step but its first. `sent` is the last action, from which a rate limit counts.
+        `learned` is as in a `Request`.
         """
         (context, step), stride, last = moment, self._stride, memory.performance
         guess, astray = (self._no_plan, 0) if last is None else (last.stages, last.astray)
@@ -139,7 +141,7 @@ class PerformancePlanner:
         ticks, astray = propose(
             self._models, self._laws, self._objective, self._moves, self._scratch, box, state,
             self._any_action if sent is None else sent, context.values, step,
-            targets, guess, astray, CLOCK, deadline,
+            targets, guess, astray, learned, CLOCK, deadline,
             self._stages, self._covariances, self._metric, self._bends,
         )  # fmt: skip
         if ticks == FAILED:

@@ -43,7 +43,8 @@ class Proposing(Record):
 @entry
 def propose(
     models: Model, laws: Law, objectives: Objective, all_moves: Moves, scratches: Proposing, box: Array, state: Array,
-    sent: Array, context: Array, step: int, targets: Array, last: Array, astray: int, clock: int, deadline: float,
+    sent: Array, context: Array, step: int, targets: Array, last: Array, astray: int, learned: int,
+    clock: int, deadline: float,
     stages: Array, covariances: Array, metric: Array, bends: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Returns the plan's ticks or FAILED, and for how many steps in a row the plans have ended off the goal.
@@ -54,6 +55,7 @@ def propose(
     course, goal = work.performance.course, targets[len(targets) - 1]
     law = laws[nearest_law(model, laws, -1, state)]
     enter(model.scene, context, step)
+    course.flow.learned.address = learned
     alarm = work.performance.program.alarm
     set_alarm(alarm, clock, deadline)
     for j in range(model.m):

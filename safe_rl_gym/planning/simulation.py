@@ -4,6 +4,7 @@ import math
 from typing import Annotated
 
 from safe_rl_gym.backups.backup import MAX_TICKS, Law
+from safe_rl_gym.certificate.guesses import learned_ticks
 from safe_rl_gym.certificate.plan import Plan
 from safe_rl_gym.certificate.plants import ESTIMATE, Plants
 from safe_rl_gym.numerics.arrays import Array
@@ -16,6 +17,7 @@ from safe_rl_gym.plant.flow import Flow, advance
 from safe_rl_gym.plant.model import Model
 from safe_rl_gym.plant.scene import expect, frame, frame_signals
 from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_FENCES, MAX_LIMITS, MAX_POINT, MAX_STATES
+from safe_rl_gym.plant.unmodelled import add_mean, note_start
 from safe_rl_gym.settings import MAX_SAFETY_HORIZON
 
 FREE_STEPS = 12  # later steps of a long plan move with its backup's offset
@@ -28,6 +30,7 @@ class Simulation(Record):
     """A path has an entry for each tick and each of [the state after it, the action wanted in it]."""
 
     ticks: int
+    learned: int  # as in a `Certificate`
     batches: int  # of `nudged`
     low: Annotated[Array, _LONGEST * MAX_LIMITS]  # each limit's least value among the plants, tick by tick
     high: Annotated[Array, _LONGEST * MAX_LIMITS]
@@ -189,7 +192,10 @@ def _run(
         if law.observes and model.delay:
             _observe(model, law, simulation)
         expect(model.scene, flow, t * model.tick.stride, model.tick.stride, side)
+        flow.learned.address = simulation.learned * (t < learned_ticks(law, steps))
+        note_start(flow.point, flow.learned)
         advance(model.tick, flow, model.tick.substeps, model.tick.h)
+        add_mean(n, model.tick.stride, flow.point, flow.learned)
         for i in range(n):
             if model.roaming[i]:
                 flow.point[i] = smaller(larger(at(flow.point, i), model.assumed[0, i]), model.assumed[1, i])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from safe_rl_gym.backups.backup import Law
 from safe_rl_gym.certificate.commitment import Commitment, commit
-from safe_rl_gym.certificate.guesses import expected_margin
+from safe_rl_gym.certificate.guesses import expected_margin, learned_ticks
 from safe_rl_gym.certificate.plan import Options, Plan, copy_plan
 from safe_rl_gym.certificate.rollout import Certificate
 from safe_rl_gym.certificate.tail import NO_LIMIT
@@ -39,11 +39,12 @@ class Lessons(Record):
 
 
 class Search(Record):
-    """Set the first three, `coefficients`, the aim, the metric, and the plants and their doubt."""
+    """Set the first four, `coefficients`, the aim, the metric, and the plants and their doubt."""
 
     held: int  # whether a plan from an earlier step is in force
     wary: int
     planning: int  # whether the aim is a planner's
+    known: float  # the share of the unmodelled term's bound that the first sets are expected to be spared
     least_shortfall: float  # of any plan that was simulated, whose first action is the best effort
     best_effort: Annotated[Array, MAX_ACTIONS]
     wanted: Annotated[Array, MAX_ACTIONS]  # as it would be sent
@@ -117,13 +118,14 @@ def set_margins(model: Model, law: Law, plan: Plan, search: Search, lessons: Les
     margins = search.correction.margins
     margins.last, margins.fences = plan.steps + law.horizon - 1, lessons.extra[model.limits]
     margins.exact = plan.steps if model.choices else 0
+    margins.learned = learned_ticks(law, plan.steps)
     allow_for_later_drives(model, law, margins)
     for limit in range(model.limits):
         wary = _WARY_ACTIONS if model.n <= limit < model.n + model.m else _WARY_STATES
         extra = (lessons.extra[limit] + search.wary * wary) * model.scale[limit]
         factor = _ACTION_MARGIN if model.n <= limit < model.n + model.m else _STATE_MARGIN
         margins.noise[limit] = factor * expected_margin(law, search.certificate.plants, limit)
-        margins.extra[limit] = extra
+        margins.spared[limit], margins.extra[limit] = factor * search.known * law.learnable[limit], extra
     for j in range(model.m * model.ramps):
         noise = expected_margin(law, search.certificate.plants, model.limits + model.mixes + j)
         margins.changes[j] = (

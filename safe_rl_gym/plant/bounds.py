@@ -61,7 +61,7 @@ class Bounds:
         self.reading = declared.sensor_noise + plant.rounding[:n]
         self.disturbance = declared.disturbance + plant.rounding[n:]
 
-        each_step = self.model_error + ~parked * _NUMERICAL_ERROR * plant.reach
+        each_step = self.model_error + declared.unmodelled + ~parked * _NUMERICAL_ERROR * plant.reach
         points = _awkward_points(plant, rng)
         self.step, unseen = _refine(plant, plant.step, points, np.where(parked, np.inf, each_step))
         self.step_error = each_step + ~parked * (unseen + _switching_error(plant, self.step, points))

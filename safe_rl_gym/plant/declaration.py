@@ -35,6 +35,9 @@ class Options(TypedDict, total=False):
     discrete_actions: ArrayLike | None  # (count, m) the action that each index of a discrete space stands for
     angles: Sequence[int] | None  # the states that wrap at 2 pi
     model_error: ArrayLike | None  # (n,) bound on what the equations leave out, per step, in state units
+    unmodelled: (
+        ArrayLike | None
+    )  # (n,) likewise, on a smooth term of the state and the action, which is learned
     operating_range: Limits | None  # (low, high), each (n,): where the equations hold
     sensors: Callable[..., Any] | None  # h(x, p): the observation is these r readings, and not the state
     sensor_noise: ArrayLike | None  # (r,) bound on each reading's error; without sensors, (n,)
@@ -94,6 +97,7 @@ class Declaration:
     operating_low: Array
     operating_high: Array
     model_error: Array | None
+    unmodelled: Array
     sensor_noise: Array  # (n,) on an observed state, and so zero if there are `sensors`
     sensors: Readings | None
     start: Array | None  # (2, n)

@@ -128,6 +128,7 @@ def declare(
         operating_low=states[0],
         operating_high=states[1],
         model_error=amounts("model_error", n),
+        unmodelled=amounts_or_zero("unmodelled", n),
         sensor_noise=np.zeros(n) if sensors else amounts_or_zero("sensor_noise", n),
         sensors=sensors,
         start=checked_start(options.get("start"), state_low, state_high, names),
@@ -149,6 +150,10 @@ def declare(
     if declared.ramps and choices is not None:
         raise ProblemError(
             "action_rate is for continuous actions: leave it out, or leave out discrete_actions"
+        )
+    if declared.unmodelled.any() and sensors:
+        raise ProblemError(
+            "unmodelled is learned from observed states. With sensors, give that bound as model_error"
         )
     looped = n * (1 + declared.estimated) + m * declared.ramps
     refuse_beyond(

@@ -6,7 +6,9 @@ from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.lanes import Lanes, at, either, larger, run_kernel, spread
 from safe_rl_gym.numerics.native import Record, entry, native
 from safe_rl_gym.numerics.vector_code import LANES
+from safe_rl_gym.plant.posterior import Learned
 from safe_rl_gym.plant.sizes import MAX_INPUTS, MAX_LOOP, MAX_MIXES, MAX_STATES
+from safe_rl_gym.plant.unmodelled import enclose_term
 
 _LEAST_LOOKS = 6  # within a tick, as a path may cross its chord in the middle
 
@@ -57,6 +59,9 @@ class Flow(Record):
     bulge: Annotated[Array, MAX_STATES, LANES]  # how far the motion within a tick strays from its chord
     detour: Annotated[Array, MAX_STATES, MAX_INPUTS + 1, LANES]  # how far each slope turns back in a stride
     widening: Annotated[Array, MAX_STATES]  # added to each step's error, while the model is in doubt
+    learned: Learned
+    spared: Annotated[Array, MAX_STATES, LANES]  # what that takes off each step's error
+    means: Annotated[Array, MAX_STATES, LANES]  # and adds to its value
     point: Annotated[Array, MAX_INPUTS + 1, LANES]  # `advance` works on this
     substep: Affine
     stage: Affine
@@ -108,6 +113,10 @@ def enclose_step(stepper: Stepper, flow: Flow, width: int, guided: bool) -> None
     estimate_at_centre(stepper, flow)
     if stepper.within:
         _widen_bulge(stepper.n, flow, width)
+    for i in range(stepper.n):
+        flow.spared[i] = flow.means[i] = spread(0)
+    if flow.learned.address:
+        _add_learned_term(stepper, flow, width)
     _add_model_error(stepper, flow, width)
     for i in range(stepper.n):
         result.remainder[i] = at(result.remainder, i) + at(flow.allowance, i)
@@ -280,14 +289,34 @@ def _measure_bulge(stepper: Stepper, flow: Flow, count: int, h: float) -> None:
 
 
 @native
+def _add_learned_term(stepper: Stepper, flow: Flow, width: int) -> None:
+    n, result, motion = stepper.n, flow.following, flow.coarse
+    for i in range(n):
+        motion[i] = spread(0)
+        if stepper.stride > 1:
+            strays = (
+                abs(at(result.value, i) - at(flow.centre, i)) + at(result.remainder, i) + stepper.error[i]
+            )
+            for j in range(width):
+                strays += abs(at(result.slopes, i, j) - (1.0 if i == j else 0.0)) * at(flow.radius, j)
+            motion[i] = strays + at(flow.bulge, i)
+    enclose_term(
+        n, stepper.stride, flow.centre, flow.radius, result.value, motion, flow.spared,
+        flow.means, flow.learned,
+    )  # fmt: skip
+
+
+@native
 def _add_model_error(stepper: Stepper, flow: Flow, width: int) -> None:
     n, result = stepper.n, flow.following
     for i in range(n):
-        error = spread(stepper.error[i] + stepper.stride * flow.widening[i])
+        error = stepper.error[i] + stepper.stride * (flow.widening[i] - at(flow.spared, i))
         if stepper.stride > 1:  # the errors of a stride's first steps are carried through the rest of it
             error *= larger(abs(at(result.slopes, i, i)), 1)
+            error += stepper.stride * abs(at(flow.means, i) * (at(result.slopes, i, i) - 1))
             for j in range(n):
-                carried = stepper.carry * (stepper.error[j] + stepper.stride * flow.widening[j]) * (i != j)
+                each = flow.widening[j] - at(flow.spared, j) + abs(at(flow.means, j))
+                carried = stepper.carry * (i != j) * (stepper.error[j] + stepper.stride * each)
                 error += abs(at(result.slopes, i, j)) * carried
         if stepper.relative_error[i] > 0:
             change = (

@@ -80,7 +80,7 @@ def find_assumed(declared: Declaration, world: Mask, rng: np.random.Generator) -
         applied = [declared.action_low - declared.disturbance, declared.action_high + declared.disturbance]
         ends = np.hstack([limits, applied, any_surroundings(declared)])
         clipped = evaluate_bounds(ca.vcat(inputs), declared.equations(*inputs), *ends.clip(-FAR, FAR))
-        exact = True if declared.model_error is None else declared.model_error == 0
+        exact = (declared.unmodelled == 0) & (declared.model_error is None or declared.model_error == 0)
         usable = (np.abs(clipped) < FAR**0.5) & exact & (world | ((limits == 0) & (clipped == 0)))
         assumed[0] = np.where(usable[0], np.fmax(assumed[0], clipped[0]), assumed[0])
         assumed[1] = np.where(usable[1], np.fmin(assumed[1], clipped[1]), assumed[1])

@@ -19,6 +19,7 @@ SINCE_FORMAT_2 = (
     "start",
     "delay",
     "action_rate",
+    "unmodelled",
 )
 
 
@@ -50,6 +51,7 @@ def of_declaration(problem: Problem, probes: Array) -> dict[str, Array]:
         "start": np.zeros(0) if problem.plant.start is None else problem.plant.start,
         "delay": np.array([declared.delay][: declared.delay > 0], float),
         "action_rate": declared.action_rate if declared.ramps else np.zeros(0),
+        "unmodelled": declared.unmodelled if declared.unmodelled.any() else np.zeros(0),
         "state_limits": np.array([declared.state_low, declared.state_high]),
         "action_limits": np.array([declared.action_low, declared.action_high]),
         "constraints": np.column_stack([declared.constraint_rows, declared.constraint_bounds]),

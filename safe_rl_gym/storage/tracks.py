@@ -18,6 +18,7 @@ from safe_rl_gym.certificate.plants import (
     SLAB_RADIUS,
 )
 from safe_rl_gym.learning.fitting import FIRST_CELL, REFITS, SPLITS
+from safe_rl_gym.learning.gaussian_process import SHORTEST, GaussianProcess
 from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.learning.narrowing import FITTED, LOGGED, SEEN
 from safe_rl_gym.learning.parameter_set import ParameterSet
@@ -25,6 +26,7 @@ from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.plant.context import Context, Moment
 from safe_rl_gym.plant.plant import Plant
+from safe_rl_gym.plant.posterior import MAX_POINTS
 from safe_rl_gym.situation import Situation
 from safe_rl_gym.storage.checked import Checked, prefixed
 
@@ -37,6 +39,11 @@ def write_track(track: Track) -> dict[str, np.ndarray]:
     for name, vector in [("arrival", track.arrival), ("promised", track.promised)]:
         arrays[name] = np.zeros(0) if vector is None else vector
     watch = _scalars(track.watch) | {"evidence": track.watch.evidence, "calm_box": track.watch.calm_box}
+    watch["worst"] = track.watch.worst
+    process = _scalars(track.process) | {
+        name: getattr(track.process, name) for name in ("rows", "box", "lengths")
+    }
+    arrays |= prefixed("process", process)
     arrays |= prefixed("watch", watch) | prefixed("watched", _write_set(track.watched))
     arrays["former"] = np.zeros(0) if track.former is None else track.former
     arrays |= prefixed("situation", _write_situation(track.situation))
@@ -49,6 +56,7 @@ def read_track(saved: Checked, plant: Plant, order: Indices) -> Track:
     n, m, of_watch = plant.n, plant.m, saved.under("watch")
     watch = Watch(
         evidence=of_watch.numbers("evidence", None, 2 * n + m + 2 * plant.drives),
+        worst=of_watch.numbers("worst", n, 2 * n + m + 2 * plant.drives + 1),
         calm_box=of_watch.numbers("calm_box", 2, n + m),
         **_read_scalars(of_watch, Watch),
     )
@@ -65,6 +73,7 @@ def read_track(saved: Checked, plant: Plant, order: Indices) -> Track:
         watch=watch,
         watched=_read_set(saved.under("watched"), plant, order, np.zeros(n), declared),
         measured=measured,
+        process=_read_process(saved.under("process"), plant, order),
         learned=_read_box(saved, "learned", order, allowed),
         widening=saved.numbers("widening", n, least=0),
         arrival=saved.optional("arrival", n),
@@ -93,6 +102,15 @@ def _read_situation(saved: Checked, declared: Context) -> Situation:
     step = saved.count("step")
     decided = Moment(before, step) if saved.flag("deciding") else None
     return Situation(now, step, decided, saved.flag("read"), frozenset(given), told, frozenset(stale))
+
+
+def _read_process(saved: Checked, plant: Plant, order: Indices) -> GaussianProcess:
+    rows = saved.numbers("rows", None, GaussianProcess.start(plant).rows.shape[1])
+    box = np.ascontiguousarray(saved.numbers("box", 2, plant.k)[:, order])
+    saved.require(len(rows) <= MAX_POINTS, "rows", "are too many")
+    saved.require((box[LOW] <= box[HIGH]).all(), "box", "has an empty range")
+    lengths = saved.numbers("lengths", plant.n + plant.m, least=SHORTEST / 2)
+    return GaussianProcess(rows, box, lengths, **_read_scalars(saved, GaussianProcess))
 
 
 def _write_set(plants: ParameterSet) -> dict[str, np.ndarray]:
@@ -152,12 +170,12 @@ def _read_box(saved: Checked, name: str, order: Indices, allowed: Array | None) 
     return np.ascontiguousarray(box)
 
 
-def _scalars(record: Track | Watch) -> dict[str, np.ndarray]:
+def _scalars(record: Track | Watch | GaussianProcess) -> dict[str, np.ndarray]:
     kinds = {field.name: field.type for field in fields(record) if field.type in (bool, int, float)}
     return {name: np.array(getattr(record, name), kind) for name, kind in kinds.items()}
 
 
-def _read_scalars(saved: Checked, kind: type[Track | Watch]) -> dict[str, Any]:
+def _read_scalars(saved: Checked, kind: type[Track | Watch | GaussianProcess]) -> dict[str, Any]:
     readers: dict[Any, Any] = {
         bool: saved.flag,
         int: saved.count,
