@@ -98,12 +98,13 @@ class Decision(NamedTuple):
     # With a delay, `next_state_bounds`; the plans then start that much later.
     delayed_bounds: Array | None = None
     left_out: tuple[str, ...] = ()  # the sensors whose readings were dropped, wild or stuck on this step
-    state_doubted: bool = False  # the plant may have left the set, so `state_bounds` is only a guess
+    state_doubted: bool = False  # the plant may have left the set, so `state_error` is only a guess
 
     @property
     def state_bounds(self) -> tuple[Array, Array]:
-        """The box (low, high), each (n,), that holds the true state, unless `state_doubted`."""
-        return self.state - self.state_error, self.state + self.state_error
+        """The box (low, high), each (n,), that holds the true state. It is infinite if `state_doubted`."""
+        error = np.inf if self.state_doubted else self.state_error
+        return self.state - error, self.state + error
 
     @property
     def next_state_bounds(self) -> tuple[Array, Array] | None:

@@ -34,6 +34,7 @@ from safe_rl_gym.backups.stopping import (
     why_not_parked,
 )
 from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.estimation.joint_set import LEAST_RING, MAX_RING
 from safe_rl_gym.estimation.outset import usual_outset
 from safe_rl_gym.explanations.refusal import explain_refusal
 from safe_rl_gym.guard import Guard, Request
@@ -82,6 +83,15 @@ class Safeguards:
             else self.bounds.reading
         )
         return usual_outset(doubt, plant.m, len(plant.sensors))
+
+    @cached_property
+    def ring(self) -> int:
+        """How many generators the estimator keeps. Those that it merges while they still matter widen its set."""
+        plant = self.bounds.plant
+        if plant.declared.sensors is None:
+            return LEAST_RING
+        each_step = plant.n + plant.m + plant.declared.world.n_signals + len(plant.sensors)
+        return min(max(each_step * Linearised(self.bounds, plant.anchor).memory, LEAST_RING), MAX_RING)
 
     def certifies(self, states: Array, box: Array | None = None, moment: Moment | None = None) -> np.ndarray:
         """For each state, whether a way back is found from it, for the plants in the box or else for all declared."""

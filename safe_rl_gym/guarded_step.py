@@ -10,7 +10,7 @@ from safe_rl_gym.certificate.modulator import modulate, snap
 from safe_rl_gym.certificate.plan import Options, as_sent, open_window, rounded
 from safe_rl_gym.certificate.plants import ESTIMATE, MAX_SPLITS, lay_out
 from safe_rl_gym.certificate.prediction import Prediction
-from safe_rl_gym.estimation.outset import BROKEN, CLEAR, DOUBT
+from safe_rl_gym.estimation.outset import ADRIFT, BROKEN, CLEAR, DOUBT
 from safe_rl_gym.numerics.alarm import set_alarm
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.native import Record, call_back, entry, native, relock, unlock
@@ -35,6 +35,7 @@ class Plans(Record):
     """What one environment's next step needs from its last."""
 
     readiness: int  # only within a step
+    guessed: int  # whether the last step was `ADRIFT`
     engaged: int  # whether the committed plan is a backup alone
     unchecked: int  # for so many steps yet, the actions that are under way are not shown to be safe
     unsent: Annotated[Array, MAX_ACTIONS]  # what a planner has wanted beyond the choices that it got
@@ -78,7 +79,7 @@ def decide_all(
             _take_up_plans(
                 model, laws, options, states[row], sensed[row], requests[row, PREMISE], plans, search
             )
-            if stop < math.inf and plans.readiness == _RENEWED:
+            if stop < math.inf and plans.readiness == _RENEWED and not _rides_it_out(plans):
                 _prepare_backup(model, laws, options, states[row], plans, search)
         if requests[row, ASKED] != READY:
             _decide(
@@ -106,6 +107,12 @@ def _set_out(
 
 
 @native
+def _rides_it_out(plans: Plans) -> bool:
+    """A plan that was certified from a true set is worth more than any from a guess."""
+    return plans.guessed != 0 and plans.commitment.lapsed != 0
+
+
+@native
 def _prepare_backup(
     model: Model, laws: Law, options: Options, state: Array, plans: Plans, search: Search
 ) -> None:
@@ -128,7 +135,9 @@ def _decide(
     status, proposed = UNCERTIFIED, asked != NOTHING
     if proposed:
         _take_aim(model, laws, options, state, wanted, calming, plans, search)
-    if proposed and find_plan(
+    if _rides_it_out(plans):
+        status = UNCERTIFIED
+    elif proposed and find_plan(
         model, laws, options, state, box, search, lessons, commitment, asked == ONLY, stop
     ):
         status, plans.engaged = CERTIFIED, 0
@@ -179,9 +188,16 @@ def _take_up_plans(
     commitment, lessons, turns = plans.commitment, plans.lessons, search.turns
     for i in range(model.n):
         turns[i] = -commitment.turns[i]
-    law, doubt = laws[commitment.plan.backup], search.certificate.doubt
-    if sensed[BROKEN]:
-        commitment.holds = commitment.lapsed = 0
+    law, doubt = laws[commitment.plan.backup], search.spare[0]
+    for i in range(model.n):
+        doubt[i] = math.inf if sensed[ADRIFT] else search.certificate.doubt[i]
+    if sensed[
+        ADRIFT
+    ]:  # a plan has its own observer, and needs the set only to show that all goes as it should
+        commitment.lapsed |= commitment.holds & (not plans.guessed)
+    if sensed[BROKEN] or (sensed[ADRIFT] and commitment.lapsed):
+        commitment.holds, commitment.lapsed = 0, commitment.lapsed & (sensed[ADRIFT] != 0)
+    plans.guessed = sensed[ADRIFT] != 0
     readings = sensed[DOUBT + model.n + model.m :]
     arrive(model, law, options, state, doubt, readings, commitment, search.simulation.flow, search.rest)
     for i in range(model.n):

@@ -31,6 +31,7 @@ class Perception:
         self._delay, self._sensed = plant.declared.delay, plant.declared.sensors is not None
         self.remembers = plant.declared.estimated or plant.declared.ramps
         self._estimator = Estimator(plant, safeguards.models, safeguards.usual, settings.beta)
+        self._ring = safeguards.ring
         self._listener = Listener(learner, self._estimator, settings)
         # Native code loads at its first call, which must not be one of the plant's steps.
         if plant.declared.estimated:
@@ -43,7 +44,7 @@ class Perception:
 
     def senses(self, track: Track) -> Senses:
         if track.senses is None:
-            track.senses = Senses.at_reset(self._plant)
+            track.senses = Senses.at_reset(self._plant, self._ring)
         return track.senses
 
     def state(self, track: Track, reading: Array, stepped: bool = True) -> Array:

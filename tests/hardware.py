@@ -202,11 +202,11 @@ class Run(NamedTuple):
 
     @property
     def radii(self):
-        return np.array([np.diff(decision.state_bounds, axis=0)[0] / 2 for decision in self.decisions])
+        return np.array([decision.state_error for decision in self.decisions])
 
     def inside(self, turning=False):
         """For each decision, whether its box holds the true state. A `turning` first state may be off by turns."""
-        off = self.states[:-1] - [np.mean(decision.state_bounds, axis=0) for decision in self.decisions]
+        off = self.states[:-1] - [decision.state for decision in self.decisions]
         off[:, 0] -= 2 * np.pi * np.round(off[:, 0] / (2 * np.pi)) * turning
         return (np.abs(off) <= self.radii + 1e-12).all(axis=1)
 

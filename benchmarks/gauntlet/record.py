@@ -35,6 +35,7 @@ class Record:
     outside_set: int = 0  # with hardware, true states outside state_bounds
     # The last two again under Gaussian noise, which allows a few.
     outside_bounds_gaussian: int = 0
+    doubted: int = 0  # steps on which that box was infinite
     outside_set_gaussian: int = 0
     glitches: int = 0  # steps with a dropped or wild reading
     # From a glitch until the next safe status, these three stand in for the counts above.

@@ -30,7 +30,7 @@ COUNTS = {
     "Episodes with a false alarm": "false_alarms",
     "Next states outside their bounds": "outside_bounds",
 }
-BOUNDED = {"True states outside the set": "outside_set"}
+BOUNDED = {"True states outside the set": "outside_set", "Steps with no set": "doubted"}
 GAUSSIAN = {
     "True states outside the set": "outside_set_gaussian",
     "Next states outside their bounds": "outside_bounds_gaussian",

@@ -95,6 +95,7 @@ class Tally:
             self.note("outside the bounds", f" by {beyond:.2g}")
         if not plant.hardware.present:
             return
+        record.doubted += not gaussian and np.isinf(decision.state_bounds).any().item()
         if not (beyond := self._beyond(self._z - turns, decision.state_bounds)) <= ROUNDING:
             record.outside_set += not gaussian
             record.outside_set_gaussian += gaussian

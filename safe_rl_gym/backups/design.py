@@ -18,6 +18,7 @@ _SETTLED = 0.06  # the share of a deviation that may be left at the horizon
 _LEAST_HORIZON = 6
 _ASTRAY = 0.1  # in scales: how far from its anchor an observer reckons that the plant and the action are
 _SETTLING_DOUBT = 128  # ticks
+_FORGOTTEN = 2.0  # time constants
 _NO_RATE = 4.0  # half-ranges
 _RINGING = 0.1  # the share of a limit's largest response that counts as more
 
@@ -116,6 +117,16 @@ class Linearised:
         summed = np.abs(powers @ np.hstack([errors, observer.heeds * self.misreading])).sum(axis=(0, 2))
         return doubt + summed * (
             plant.declared.delay / self.bounds.tick.stride if plant.declared.sensors is None else 1
+        )
+
+    @property
+    def memory(self) -> int:
+        """The steps after which an estimate's error has mostly died away."""
+        if self.observer is None:
+            return 0
+        radius = np.abs(np.linalg.eigvals(self.observer.keeps)).max()
+        return int(
+            self.bounds.tick.stride * min(_FORGOTTEN / -np.log(np.clip(radius, 1e-9, 1 - 1e-9)), MAX_TICKS)
         )
 
     def regulator(self, weights: Array) -> Array | None:

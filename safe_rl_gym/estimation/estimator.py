@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safe_rl_gym.certificate.plants import HIGH, LOW
-from safe_rl_gym.estimation.outset import BROKEN, DOUBT
-from safe_rl_gym.estimation.senses import BORNE_OUT, FITTED, Senses
+from safe_rl_gym.estimation.outset import ADRIFT, BROKEN, DOUBT
+from safe_rl_gym.estimation.senses import BORNE_OUT, FITTED, Senses, ring_of
 from safe_rl_gym.estimation.steps import LOST, MISSES, VAGUE, WILDLY, Estimating, foresee, take_in
 from safe_rl_gym.estimation.updates import WILD
 from safe_rl_gym.numerics.arrays import FAR, Array, Indices
@@ -73,7 +73,7 @@ class Estimator:
 
     def after_jump(self, senses: Senses, reading: Array) -> Senses:
         """As at a reset, but with nothing resting on that until the plant has borne it out."""
-        plant, fresh = self._plant, Senses.at_reset(self._plant)
+        plant, fresh = self._plant, Senses.at_reset(self._plant, ring_of(self._plant, senses.points))
         fresh.broken, fresh.guessed = True, plant.declared.delay
         if plant.start is None:
             fresh.unsure = max(plant.declared.delay, 1)
@@ -95,6 +95,10 @@ class Estimator:
                 senses.frame[:, i] = reading[j] + np.array([-1, 1]) * (
                     sensors.noise[j] + WILD * sensors.deviation[j]
                 )
+        if not np.isfinite(senses.frame).all():  # for want of a reading
+            senses.frame[:, : plant.n] = senses.frame[:, : plant.n].clip(
+                plant.low[: plant.n], plant.high[: plant.n]
+            )
         if not np.isfinite(senses.frame).all():
             known = np.isfinite(senses.frame[:, : plant.n]).all(axis=0)
             ends = np.where(known, senses.frame[:, : plant.n], plant.anchor[: plant.n])
@@ -116,6 +120,7 @@ class Estimator:
         senses.vague = senses.vague + 1 if found & VAGUE and np.isfinite(reading).all() else 0
         if found & LOST or senses.vague > STEPS_TO_TRUST:
             self._guess(senses, before)
+            senses.adrift = True
             return found | LOST
         return found
 
@@ -139,6 +144,7 @@ class Estimator:
             return senses.foreseen[1:]
         plant, n, outset, state = self._plant, self._plant.n, self._usual.copy(), senses.estimate[0].copy()
         outset[BROKEN], outset[DOUBT : DOUBT + n] = senses.broken, senses.estimate[1]
+        outset[ADRIFT], senses.adrift = senses.adrift, senses.adrift and senses.unsure > 0
         outset[DOUBT + n : DOUBT + n + plant.m], outset[DOUBT + n + plant.m :] = (
             senses.actions[-1],
             senses.heard,

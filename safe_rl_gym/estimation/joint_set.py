@@ -15,8 +15,8 @@ from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.numerics.native import Record, native
 from safe_rl_gym.plant.sizes import MAX_PARAMETERS, MAX_STATES
 
-MAX_JOINT, RING = MAX_STATES + MAX_PARAMETERS, 160
-_COLUMNS = 1 + 2 * MAX_JOINT + MAX_PARAMETERS + RING
+MAX_JOINT, LEAST_RING, MAX_RING = MAX_STATES + MAX_PARAMETERS, 160, 4096
+_COLUMNS = 1 + 2 * MAX_JOINT + MAX_PARAMETERS + MAX_RING
 _GAUSSIAN_WEIGHT = 9.0  # of a variance, against a bound's square. Any weight is sound
 
 
@@ -33,8 +33,8 @@ class Joint(Record):
     spare: Annotated[Array, MAX_JOINT, _COLUMNS]
 
 
-def new_set(n: int, k: int) -> Array:
-    return np.zeros((n + k, 1 + 2 * (n + k) + k + RING))
+def new_set(n: int, k: int, ring: int = LEAST_RING) -> Array:
+    return np.zeros((n + k, 1 + 2 * (n + k) + k + ring))
 
 
 @native
@@ -59,7 +59,8 @@ def deviation(points: Array, i: int) -> float:
 @native
 def add(points: Array, added: Indices, work: Joint) -> None:
     """Add the segment from -vector to vector. `added[0]` counts those so far."""
-    size, place = work.size, points.shape[1] - RING + added[0] % RING
+    size, first = work.size, first_generator(points) + work.size - work.n
+    place = first + added[0] % (points.shape[1] - first)
     old = ellipsoid = 0.0
     for i in range(size):
         weight = 1 / (work.radius[i] ** 2 + 1e-300)  # any metric gives a valid sum

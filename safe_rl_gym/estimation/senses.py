@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from safe_rl_gym.estimation.joint_set import new_set
+from safe_rl_gym.estimation.joint_set import LEAST_RING, MAX_RING, new_set
 from safe_rl_gym.numerics.arrays import FAR, Array, Indices
 from safe_rl_gym.plant.context import Context, Moment
 from safe_rl_gym.plant.plant import Plant
@@ -45,13 +45,14 @@ class Senses:
     begun: bool = False  # whether there has been a reading
     waiting: bool = False  # whether the last action's step has yet to be taken in
     broken: bool = False  # whether the last step went as no plan allowed
+    adrift: bool = False  # whether it is `unsure` since the set was lost
     unsure: int = 0  # for so many steps, nothing rests on the estimate
     vague: int = 0  # the steps for which the set has been too wide to use
     guessed: int = 0  # of the actions that are under way, after a jump
     left_out: int = 0  # a bit for each of the latest readings that was not used
 
     @classmethod
-    def at_reset(cls, plant: Plant) -> "Senses":
+    def at_reset(cls, plant: Plant, ring: int = LEAST_RING) -> "Senses":
         n, r, k = plant.n, len(plant.sensors), plant.k * plant.declared.estimated
         return cls(
             actions=np.tile(plant.resting_action, (plant.declared.delay + 1, 1)),
@@ -61,7 +62,7 @@ class Senses:
             estimate=np.zeros((2, n)),
             following=np.outer([-FAR, FAR], np.ones(n)),
             frame=np.zeros((2, n + k)),
-            points=new_set(n, k) if plant.declared.estimated else np.zeros((0, 0)),
+            points=new_set(n, k, ring) if plant.declared.estimated else np.zeros((0, 0)),
             added=np.zeros(2, np.int64),
             record=np.zeros((len(_ROWS), r), np.int64),
             moment=Moment(plant.declared.world.context),
@@ -76,7 +77,7 @@ class Senses:
 
     def suits(self, plant: Plant) -> bool:
         """Native code checks no index."""
-        own = vars(Senses.at_reset(plant)).items()
+        own = vars(Senses.at_reset(plant, ring_of(plant, self.points))).items()
         return all(
             getattr(self, name).shape == each.shape for name, each in own if isinstance(each, np.ndarray)
         )
@@ -101,3 +102,8 @@ def is_same(first: Array, second: Array) -> bool:
         abs(a - b) <= _SINGLE * abs(a) or (a != a and b != b)
         for a, b in zip(first.tolist(), second.tolist(), strict=True)
     )
+
+
+def ring_of(plant: Plant, points: Array) -> int:
+    """The length of a set's ring, or else the nearest that is allowed."""
+    return min(max(points.shape[-1] - new_set(plant.n, plant.k, 0).shape[1], LEAST_RING), MAX_RING)

@@ -11,7 +11,7 @@ from safe_rl_gym.certificate.guesses import choose_splits
 from safe_rl_gym.certificate.plants import HIGH, LANE_SPLITS, LOW, Plants, lay_out
 from safe_rl_gym.certificate.prediction import allow_for_noise
 from safe_rl_gym.estimation.joint_set import (
-    RING,
+    LEAST_RING,
     Joint,
     add,
     correct,
@@ -243,4 +243,4 @@ def is_worth_renewing(frame: Array, added: Indices, work: Joint) -> bool:
     wider = False
     for i in range(work.n, work.size):
         wider |= work.radius[i] > 1.3 * half_width(frame, i)
-    return wider and added[0] - added[1] > RING // 2
+    return wider and added[0] - added[1] > LEAST_RING // 2

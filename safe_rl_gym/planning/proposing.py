@@ -85,10 +85,11 @@ def propose(
         model, laws, objective, box, state, targets, 1 if warm else _COLD_STEPS, work, stages, covariances
     ):
         return FAILED, 0
-    if warm and not objective.far and _is_wild(model, course.ticks, stages) and not is_late(alarm):
-        _guess(model, law, objective, state, last[:0], objective.horizon, course)
-        if not _descend(model, laws, objective, box, state, targets, _COLD_STEPS, work, stages, covariances):
-            return FAILED, 0
+    wild = warm and not objective.far and _is_wild(model, course.ticks, stages) and not is_late(alarm)
+    if wild and not _descend(
+        model, laws, objective, box, state, targets, _COLD_STEPS, work, stages, covariances
+    ):
+        return FAILED, 0
 
     distance = (
         distance_to(model, moves, course.guess[work.line_search.last_open], goal) if objective.far else 0.0
@@ -160,7 +161,7 @@ def _descend(
 
 @native
 def _is_wild(model: Model, ticks: int, stages: Array) -> bool:
-    """Without a line search, steps from a plan that is far off its equations need not converge. This shows it."""
+    """Without a line search, one step for each new state may not keep up with the plan. This shows it."""
     wild = False
     for t in range(ticks):
         for i in range(model.n, model.n + model.m):

@@ -27,7 +27,7 @@ LARGEST_VALUES = {
     "backup": "last backup",
     "steps": "steps",
     "readiness": "none",
-    **dict.fromkeys(("engaged", "holds", "lapsed", "has_start"), "flag"),
+    **dict.fromkeys(("engaged", "guessed", "holds", "lapsed", "has_start"), "flag"),
     **dict.fromkeys(("age", "first_try", "loyal", "premise", "step"), "count"),
     **dict.fromkeys(("corrections", "reversals", "unhindered", "unchecked"), "count"),
 }

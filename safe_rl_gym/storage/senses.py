@@ -3,7 +3,7 @@
 import numpy as np
 
 from safe_rl_gym.certificate.plants import HIGH, LOW
-from safe_rl_gym.estimation.senses import Overdue, Senses
+from safe_rl_gym.estimation.senses import Overdue, Senses, ring_of
 from safe_rl_gym.numerics.arrays import Indices
 from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.plant.plant import Plant
@@ -12,7 +12,7 @@ from safe_rl_gym.storage.checked import MAX_COUNT, Checked
 _NUMBERS = ("actions", "estimate", "following", "frame", "points")
 _READINGS = ("reading", "latest", "heard")  # which may be NaN
 _COUNTS = ("added", "record")
-_FLAGS, _STEPS = ("begun", "waiting", "broken"), ("unsure", "vague", "guessed", "left_out")
+_FLAGS, _STEPS = ("begun", "waiting", "broken", "adrift"), ("unsure", "vague", "guessed", "left_out")
 
 
 def write_senses(senses: Senses) -> dict[str, np.ndarray]:
@@ -27,7 +27,7 @@ def write_senses(senses: Senses) -> dict[str, np.ndarray]:
 
 def read_senses(saved: Checked, plant: Plant, order: Indices, moment: Moment) -> Senses:
     """`order` gives the place in the file of each coefficient, and the last action was sent at the `moment`."""
-    senses = Senses.at_reset(plant)
+    senses = Senses.at_reset(plant, ring_of(plant, saved.numbers("points", None, None)))
     for name in (*_NUMBERS, *_COUNTS, *_READINGS):
         array = getattr(senses, name)
         array[:] = (

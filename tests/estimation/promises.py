@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from safe_rl_gym.estimation.estimator import Estimator
-from safe_rl_gym.estimation.joint_set import RING, new_set
+from safe_rl_gym.estimation.joint_set import LEAST_RING, new_set
 from safe_rl_gym.estimation.outset import CLEAR, usual_outset
 from safe_rl_gym.estimation.senses import Senses
 from safe_rl_gym.estimation.steps import LOST
@@ -78,7 +78,7 @@ def full_ring_loses_nothing(code):
     sets, rng = code.joint_set, np.random.default_rng(0)
     points, added, work, exact = new_set(2, 0), np.zeros(2, int), unpack(sets.Joint.new(n=2, size=2)), []
     work.radius[:2], rows = 1, rng.normal(size=(50, 2))
-    for count in range(RING + 12):
+    for count in range(LEAST_RING + 12):
         work.vector[:2] = ([1, 0.3] + 0.01 * rng.normal(size=2)) * (1 if count < 12 else 1e-6)
         exact.append(work.vector[:2].copy())
         sets.add(points, added, work)
