@@ -19,7 +19,7 @@ from safe_rl_gym.errors import StuckWarning, warn
 from safe_rl_gym.estimation.senses import Senses
 from safe_rl_gym.explanations.blockage import Blockage
 from safe_rl_gym.explanations.motion import Motion
-from safe_rl_gym.explanations.report import describe, parameter_ranges
+from safe_rl_gym.explanations.report import data_region, describe, parameter_ranges
 from safe_rl_gym.guard import Answer, Guard, Request
 from safe_rl_gym.guarded_step import CERTIFIED, UNCERTIFIED, Plans
 from safe_rl_gym.learning.learner import Learner, Track
@@ -128,6 +128,7 @@ class Core:
             lines.append(
                 "The present ranges are the latest episode's. Each reset starts from the declared ones."
             )
+        lines += data_region(self.problem.plant, learner.tracks[0].situation.context, "Now")
         if advice := self.advice:
             lines.append(f"Advice: {advice}")
         derived = describe(self.problem.safeguards, goal, learner.remaining, self.settings.beta)

@@ -146,7 +146,7 @@ def _draw_regions(
 ) -> None:
     """Where a way back is certified, and where `constraints(x, u, p)` is broken whatever the action."""
     declared, time = problem.declared, moment.step * problem.dt
-    has_obstacles = declared.n_fences > 0 and declared.fence_reads[:, pair].any()
+    has_obstacles = declared.fence_reads[: declared.n_own_fences, pair].any()
 
     def is_safe(states: Array) -> np.ndarray:
         return problem.safeguards.certifies(states, moment=moment)

@@ -142,7 +142,7 @@ class Problem:
         `context` holds the values that are not the declared ones. Constraints get the middle of each range.
         """
         declared, state = self.declared, np.asarray(state)
-        if declared.violates(state) or not declared.n_fences:
+        if declared.violates(state) or not declared.n_own_fences:
             return declared.violates(state)
         around = declared.world.context.changed(context or {}, "violates()")
         return (
@@ -180,6 +180,30 @@ class Problem:
         if not weights.any():
             raise ProblemError("state_weights is zero on every state that has a goal")
         return weights
+
+    @classmethod
+    def from_data(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        next_states: ArrayLike,
+        dt: float = 1.0,
+        *,
+        state_limits: Limits,
+        action_limits: Limits | None = None,
+        goal: Goal | None = None,
+        **options: Unpack[Options],
+    ) -> "Problem":
+        """Like `from_step`, with a model that is fitted to logged steps: one for each row, in their order.
+
+        Plans stay where the data reach, which widens as steps are observed. The evidence is statistical.
+        """
+        from safe_rl_gym.identification import deriving, fitting  # scikit-learn is slow to import
+
+        fit, declared = fitting.fit_log(
+            (states, actions, next_states), dt, state_limits, action_limits, options
+        )
+        return deriving.derive(cls, fit, declared, goal)
 
     def report(self) -> str:
         """What was derived, and what the guarantee rests on. An agent's own report adds what it has learned."""

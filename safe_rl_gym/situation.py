@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from safe_rl_gym.numerics.arrays import as_vector
 from safe_rl_gym.numerics.graphs import reads
 from safe_rl_gym.plant.context import Context, Moment
+from safe_rl_gym.plant.coverage import DATA_REACH
 from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.world import World
 
@@ -53,6 +54,7 @@ class Situation:
         return sorted(name for name in self.stale if binding[places[name][0]].any())
 
     def tell(self, values: Mapping[str, Any]) -> None:
+        _keep_region(values)
         self.context = self.context.changed(values)
         self.told |= values.keys()
         self.stale -= values.keys()
@@ -70,6 +72,7 @@ class Situation:
         except (LookupError, TypeError) as error:
             raise ValueError(f"context_from(observation, info) failed: {error!r}") from error
         self._checked = values, self.context, self.context.changed(values, "context_from")
+        _keep_region(values)
         return values
 
     def adopt(self, values: Mapping[str, Any] | None) -> None:
@@ -105,6 +108,13 @@ class Situation:
     def restart(self) -> None:
         self.step, self.decided = 0, None
         self.lose_track()
+
+
+def _keep_region(values: Mapping[str, Any]) -> None:
+    if DATA_REACH in values:
+        raise ValueError(
+            f"the context {DATA_REACH!r} cannot be set, as only steps that fit widen it: leave it out"
+        )
 
 
 def logged_moments(

@@ -105,6 +105,8 @@ class Blockage:
         context, step = self.moment
         for row in plant.declared.broken_fences(self.state, None, context, step * plant.declared.dt):
             return f"{finding}, as it breaks {limit_name(plant, len(above) + row, True)}. Start inside the limits"
+        if plant.declared.coverage and not plant.declared.coverage.spans(context, self.state):
+            return f"{finding}, beyond the logged data. Start where they reach, or log steps from there"
         resting = replace(self, wanted=plant.anchor[plant.n :].copy())
         cause = resting._on_obstacles(2 * math.sqrt(plant.m), "every way back")
         return f"{finding}, so start nearer to rest. From there, {cause}"
@@ -146,6 +148,8 @@ class Blockage:
         self._correction()
         count, simulation = self.safeguards.bounds.plant.declared.n_fences, scratch()["search"]["simulation"]
         near = simulation["near"][0, : (simulation["ticks"][0] + 1) * count]
+        if near.argmax() % count >= self.safeguards.bounds.plant.declared.n_own_fences:
+            return "the edge of the logged data"
         return f"row {near.argmax() % count} of `constraints`"
 
     def _limits(self) -> Iterator[tuple[int, bool]]:

@@ -12,6 +12,8 @@ from safe_rl_gym.guard import Request, scratch
 from safe_rl_gym.guarded_step import Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import DEFAULT_MODEL_ERROR, Bounds
+from safe_rl_gym.plant.context import Context
+from safe_rl_gym.plant.coverage import DATA_REACH
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.settings import Settings
 
@@ -29,6 +31,7 @@ def describe(safeguards: Safeguards, goal: Array, box: Array, beta: float | None
         _backups(safeguards),
         ["The guarantee rests on these assumptions:", *_assumptions(plant, box)],
         ["These parts of it are searched or estimated, not proved:", *_estimates(safeguards, box, beta)],
+        *_on_log(plant),
         ["The limits hold at the sampling instants."],
     ]
     return "\n\n".join("\n".join(section) for section in sections)
@@ -40,6 +43,27 @@ def parameter_ranges(plant: Plant, box: Array) -> dict[str, tuple[float, float]]
     for i in np.flatnonzero(coefficients.plain):
         ranges[:, coefficients.members[i][0]] = box[LOW, i], box[HIGH, i]
     return dict(zip(plant.declared.parameter_names, zip(*ranges.tolist(), strict=True), strict=True))
+
+
+def data_region(plant: Plant, context: Context, when: str) -> list[str]:
+    """Where a model that was fitted to a log is trusted, if it is one."""
+    if (coverage := plant.declared.coverage) is None:
+        return []
+    low, high = coverage.extent(context).clip(plant.low, plant.high)
+    stopped = context.by_name[DATA_REACH][1]
+    return _bullets(
+        f"{when}, plans keep the state and action where the data reach: between {numbers(low)} and {numbers(high)}, less the "
+        f"corners that have none. Steps that fit widen that. Of its {len(stopped)} faces, {stopped.sum():g} have "
+        "stopped where the model gives out."
+    )
+
+
+def _on_log(plant: Plant) -> list[list[str]]:
+    if (coverage := plant.declared.coverage) is None:
+        return []
+    heading = "The equations come from a log, so the evidence for them is statistical, and no proof:"
+    region = data_region(plant, plant.declared.world.context, "At first")
+    return [[heading, *_bullets(*coverage.evidence), *region]]
 
 
 def _states(bounds: Bounds, goal: Array) -> list[str]:
@@ -73,10 +97,10 @@ def _limits_and_rest(bounds: Bounds) -> list[str]:
         f"Constraint {k}: {_declared(*row)} @ x <= {declared.constraint_bounds[k]:.12g}"
         for k, row in enumerate(declared.constraint_rows)
     ]
-    if declared.n_fences:
+    if declared.n_own_fences:
         swept = plant.scene(bounds.tick.stride).swept.sum()
         lines.append(
-            f"constraints(x, u, p) has {declared.n_fences} values, of which {swept} also hold between steps"
+            f"constraints(x, u, p) has {declared.n_own_fences} values, of which {swept} also hold between steps"
         )
     if declared.ramps:
         lines.append(f"The most that each action changes in a step: {_declared(*declared.action_rate)}")

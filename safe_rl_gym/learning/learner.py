@@ -135,6 +135,12 @@ class Learner:
         track.steps += 1
         promised = self._settings.watch and _alike(track.promised, z, self.plant.rounding)
         track.arrival, track.promised = following, None
+        if coverage := self.plant.declared.coverage:
+            is_covered = promised or coverage.holds(track.situation.context, z)
+            if learn and not (watch.withdrawn or watch.unsettled):
+                track.situation.context = coverage.after(track.situation.context, z, following)
+            if not is_covered:  # nothing is claimed of the model there
+                return
 
         # The equations need not hold on a step that ran into a limit. But if that step was promised to be
         # safe, it is the very one that the watch must see.

@@ -1,7 +1,7 @@
 """The user's description of the plant: its keywords, and the form that `declaring` checks it into."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypedDict
 
@@ -14,6 +14,7 @@ from safe_rl_gym.numerics.arrays import Array, Indices, as_numbers, frozen
 from safe_rl_gym.numerics.graphs import reads
 from safe_rl_gym.plant.arguments import Limits
 from safe_rl_gym.plant.context import Context
+from safe_rl_gym.plant.coverage import Coverage
 from safe_rl_gym.plant.world import World
 
 FixedGoal = Sequence[float | None] | Mapping[int, float] | Array
@@ -75,6 +76,7 @@ class Declaration:
     equations: ca.Function  # (x, u, [parameters, signals, drives]) -> the derivative, or the next state
     fences: ca.Function  # (x, u, [parameters, signals], context, time) -> the values of constraints(x, u, p)
     world: World
+    coverage: Coverage | None = field(default=None, kw_only=True)  # of a log; its faces are the last fences
     angles: NDArray[np.bool_]
     continuous: bool
     dt: float
@@ -145,6 +147,11 @@ class Declaration:
     def n_fences(self) -> int:
         return int(self.fences.size1_out(0))
 
+    @property
+    def n_own_fences(self) -> int:
+        """Those that are the user's limits. To leave a log's region breaks none."""
+        return self.n_fences - (len(self.coverage.directions) if self.coverage else 0)
+
     @cached_property
     def fence_reads(self) -> NDArray[np.bool_]:
         """(fences, n + m + 2): whether each reads each state, each action, the context and the time."""
@@ -182,6 +189,7 @@ class Declaration:
         n, values = self.n_states, np.r_[self.nominal_parameters, self.world.signal_ranges.mean(axis=0)]
         taken = self.action_low if action is None else action
         broken = ~(self.fences(state, taken, values, context.values, time).full().ravel() <= 0)
+        broken[self.n_own_fences :] = False
         return np.flatnonzero(broken & ~self.fence_reads[:, n:-2].any(axis=1) if action is None else broken)
 
     def sample_fences(self, z: Array) -> Array:

@@ -1,0 +1,143 @@
+"""From logged steps to a `Declaration`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from safe_rl_gym.errors import ProblemError, warn
+from safe_rl_gym.identification import evidence
+from safe_rl_gym.identification.calibration import Calibration, calibrate
+from safe_rl_gym.identification.excitation import require_effect, require_motion, require_steps
+from safe_rl_gym.identification.log import Log, as_log
+from safe_rl_gym.identification.region import choose_directions, furthest_range, rim_of, turning
+from safe_rl_gym.identification.screening import Screened, screen
+from safe_rl_gym.identification.terms import text_of, value_of
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.arguments import Limits, refuse_beyond
+from safe_rl_gym.plant.coverage import DATA_REACH, Coverage
+from safe_rl_gym.plant.declaration import Declaration, Options
+from safe_rl_gym.plant.declaring import declare
+from safe_rl_gym.plant.sizes import MAX_FENCES
+
+_WIDENS = 2 / 3  # of the error bound. The rest is for the error to grow in, within the next overhang
+_NOT_FROM_A_LOG = {
+    "sensors": "from_data needs the whole state in each row, so it takes no `sensors`",
+    "prior_parameters": "from_data fits its own parameters, so it takes no `prior_parameters`",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    log: Log
+    screened: Screened
+    calibration: Calibration
+    furthest: Array  # (2, n) what the region may grow to
+    directions: Array  # of its faces
+
+    @property
+    def ranges(self) -> dict[str, tuple[int, int]]:
+        """The state and the term of each parameter, by its name."""
+        names, equations = self.log.names, self.screened.equations
+        return {
+            f"weight {term} of {names[state]}, on {text_of(equations[state].terms[term], names)}": (
+                state,
+                term,
+            )
+            for state, term in self.calibration.ranges
+        }
+
+    def step(self, x: Any, u: Any, p: Mapping[str, Any] | None = None) -> list[Any]:
+        """A parameter is a weight's distance from its estimate, where 1 is the end of its range."""
+        z, equations = [*x, *u], self.screened.equations
+
+        def total(state: int, weights: Array) -> Any:
+            pairs = zip(weights.tolist(), equations[state].terms, strict=False)
+            return sum(weight * value_of(term, z) for weight, term in pairs)
+
+        following = [z[state] + total(state, equation.weights) for state, equation in enumerate(equations)]
+        for name, (state, term) in self.ranges.items():
+            if p is not None:
+                following[state] += p[name] * total(state, equations[state].doubts[term, : term + 1])
+        return following
+
+
+def fit_log(
+    steps: tuple[ArrayLike, ArrayLike, ArrayLike],
+    dt: float,
+    state_limits: Limits,
+    action_limits: Limits | None,
+    options: Options,
+) -> tuple[Fit, Declaration]:
+    """`steps` are the states, the actions and the next states."""
+    for keyword in [keyword for keyword in _NOT_FROM_A_LOG if options.get(keyword) is not None]:
+        raise ProblemError(_NOT_FROM_A_LOG[keyword])
+    # A plant that stands still has all the other keywords checked before the work of fitting.
+    given = declare(lambda x, u, p: x, False, dt, None, state_limits, action_limits, options)
+    with threadpool_limits(1):  # threads would make the rounding, and so the terms, depend on the machine
+        fit = _fit(as_log(*steps, given), given)
+    if fit.screened.wild.any():
+        warn(evidence.on_wild(fit.log, fit.screened))
+
+    z = fit.log.z[fit.screened.kept]
+    centre = (z.min(axis=0) + z.max(axis=0)) / 2
+    reach = ((z - centre) @ fit.directions.T).max(axis=0)
+    error = np.maximum(fit.calibration.bound, 0 if given.model_error is None else given.model_error)
+    noise = given.sensor_noise if options.get("sensor_noise") is not None else fit.calibration.noise
+    found: Options = {
+        "parameters_change": options.get("parameters_change", "never"),
+        "model_error": error,
+        "sensor_noise": noise,
+        "operating_range": (fit.furthest[0], fit.furthest[1]),
+        "context": {**(options.get("context") or {}), DATA_REACH: [reach, np.zeros(len(reach))]},
+    }
+    parameters = dict.fromkeys(fit.ranges, (-1.0, 1.0))
+    declared = declare(fit.step, False, dt, parameters, state_limits, action_limits, options | found)
+    notes = evidence.describe(fit.log, fit.screened, fit.calibration, options.get("sensor_noise") is None)
+    coverage = Coverage(fit.directions, centre, _nominal(declared), given.angles, _WIDENS * error, notes)
+    return fit, _within(declared, coverage)
+
+
+def _fit(log: Log, given: Declaration) -> Fit:
+    everything = np.ones(len(log.z), bool)
+    require_steps(log, everything)
+    screened = screen(log, given)
+    kept = screened.kept
+    require_steps(log, kept)
+    require_motion(log, kept, given.choices)
+    require_effect(log, screened.equations)
+
+    turns, z = turning(log, kept, given), log.z[kept]
+    # Each discrete action has been seen, and a backup's average of them is never sent.
+    directions = choose_directions(z, np.r_[~turns, [not len(given.choices)] * given.n_actions])
+    rim = np.zeros(len(kept), bool)
+    rim[kept] = rim_of(z, directions)
+    furthest = furthest_range(z[:, : log.n_states], given, screened.stops, turns)
+    box = np.hstack([np.where(turns, [[-np.pi], [np.pi]], furthest), [given.action_low, given.action_high]])
+    return Fit(log, screened, calibrate(log, screened, rim, box), furthest, directions)
+
+
+def _nominal(declared: Declaration) -> ca.Function:
+    n, z = declared.n_states, ca.SX.sym("z", declared.n_states + declared.n_actions)
+    others = np.r_[declared.nominal_parameters, declared.world.typical]
+    return ca.Function("fitted", [z], [declared.equations(z[:n], z[n:], others)])
+
+
+def _within(declared: Declaration, coverage: Coverage) -> Declaration:
+    """With the region's faces after the user's own fences.
+
+    They are added once the context has been told which of its values end a plan when they change: these do not.
+    """
+    faces = len(coverage.directions)
+    refuse_beyond(
+        declared.n_fences, MAX_FENCES - faces, "values of constraints(x, u, p) beside the log's region"
+    )
+    x, u, unknown, context, time = inputs = declared.fences.sx_in()
+    start = declared.world.context.places[DATA_REACH][0].start
+    region = coverage.fences(ca.vertcat(x, u), context[start : start + faces])
+    fences = ca.vertcat(declared.fences(x, u, unknown, context, time), region)
+    return replace(declared, fences=ca.Function("fences", inputs, [fences], {"cse": True}), coverage=coverage)
