@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from safe_rl_gym.numerics.arrays import as_vector
+from safe_rl_gym.numerics.arrays import Array, as_vector
 from safe_rl_gym.numerics.graphs import reads
 from safe_rl_gym.plant.context import Context, Moment
-from safe_rl_gym.plant.coverage import DATA_REACH
+from safe_rl_gym.plant.coverage import DATA_REACH, Coverage
 from safe_rl_gym.plant.declaration import Declaration
 from safe_rl_gym.plant.world import World
 
@@ -42,6 +42,7 @@ class Situation:
     told: set[str] = field(default_factory=set)  # those that the user has set since the last step
     stale: frozenset[str] = frozenset()  # those that are still an earlier episode's
     _checked: tuple[Any, Any, Any] = (None, None, None)  # spares `adopt` the work that `look` has done
+    _noise: Array | float = 0.0  # on the last reading, as a log's region reckons it
 
     @property
     def moment(self) -> Moment:
@@ -51,7 +52,7 @@ class Situation:
     def unknown(self) -> list[str]:
         """The stale names on which safety depends."""
         places, binding = self.context.places, self.context.binding
-        return sorted(name for name in self.stale if binding[places[name][0]].any())
+        return sorted(name for name in self.stale - {DATA_REACH} if binding[places[name][0]].any())
 
     def tell(self, values: Mapping[str, Any]) -> None:
         _keep_region(values)
@@ -100,6 +101,12 @@ class Situation:
         began = self.decided or self.moment
         self.step, self.decided = began.step + 1, None
         return began
+
+    def cover(self, coverage: Coverage, z: Array, following: Array, goes_on: bool, may_widen: bool) -> bool:
+        """Let a step move a log's region. Returns whether it began inside."""
+        was_inside, noise = coverage.holds(self.context, z), self._noise if goes_on else 0.0
+        self.context, self._noise = coverage.after(self.context, z, following, noise, may_widen)
+        return was_inside
 
     def lose_track(self) -> None:
         """The plant is somewhere else, so its surroundings may be other ones."""

@@ -13,7 +13,7 @@ from safe_rl_gym.guarded_step import Plans
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import DEFAULT_MODEL_ERROR, Bounds
 from safe_rl_gym.plant.context import Context
-from safe_rl_gym.plant.coverage import DATA_REACH
+from safe_rl_gym.plant.coverage import DATA_REACH, STOPPED
 from safe_rl_gym.plant.plant import Plant
 from safe_rl_gym.settings import Settings
 
@@ -50,7 +50,7 @@ def data_region(plant: Plant, context: Context, when: str) -> list[str]:
     if (coverage := plant.declared.coverage) is None:
         return []
     low, high = coverage.extent(context).clip(plant.low, plant.high)
-    stopped = context.by_name[DATA_REACH][1]
+    stopped = context.by_name[DATA_REACH][STOPPED]
     return _bullets(
         f"{when}, plans keep the state and action where the data reach: between {numbers(low)} and {numbers(high)}, less the "
         f"corners that have none. Steps that fit widen that. Of its {len(stopped)} faces, {stopped.sum():g} have "
@@ -215,7 +215,9 @@ def _on_surroundings(plant: Plant) -> list[str]:
         why = "no action moves it" if plant.world[i] else "the equations clip it"
         found.append(f"{names[i]} stays in {_declared(*plant.assumed[:, i])} by itself, as {why}.")
     if binding := [
-        name for name, (place, _) in world.context.places.items() if world.context.binding[place].any()
+        name
+        for name, (place, _) in world.context.places.items()
+        if world.context.binding[place].any() and name != DATA_REACH
     ]:
         found.append(f"The context is the true one. A status holds until this changes: {', '.join(binding)}.")
     if world.timed:

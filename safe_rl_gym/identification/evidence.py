@@ -13,12 +13,12 @@ _ROWS_NAMED = 8
 _IN_ORDER = 0.5  # the share of steps that go on from the one before, in a log that has not been shuffled
 
 
-def describe(log: Log, screened: Screened, calibration: Calibration, finds_noise: bool) -> tuple[str, ...]:
+def describe(log: Log, screened: Screened, calibration: Calibration) -> tuple[str, ...]:
     kept = screened.kept
     stretches = len(np.unique(log.stretch[kept & log.held_out]))
     lines = [
         f"The model was fitted to {(kept & ~log.held_out).sum():,} steps. Another {(kept & log.held_out).sum():,}, in "
-        f"{stretches} stretches, were held out. The model error is at least {MARGIN:g} times the largest error seen:",
+        f"{stretches} stretches, were held out. The bounds are at least {MARGIN:g} times the largest error seen:",
         *(
             f"The change of {log.names[i]} has the terms {', '.join(text_of(t, log.names) for t in equation.terms)}. "
             f"It is off by at most {calibration.fitted[i]:.2g} where fitted, {calibration.held_out[i]:.2g} where held "
@@ -49,9 +49,10 @@ def describe(log: Log, screened: Screened, calibration: Calibration, finds_noise
             "Few rows start where the row before ended, so noise on the states cannot be seen, and the held-out "
             "steps may be close to the fitted ones."
         )
-    elif finds_noise and calibration.noise.any():
+    if calibration.noise.any():
         lines.append(
-            f"The logged states are noisy, so sensor_noise is estimated as {numbers(calibration.noise)}."
+            f"The logged states are noisy. The shares {numbers(calibration.noise_share)} of those bounds are taken "
+            "for sensor noise, which does not add up from step to step, and only the rest for model error."
         )
     return tuple(lines)
 

@@ -13,18 +13,18 @@ from safe_rl_gym.errors import ProblemError, warn
 from safe_rl_gym.identification import evidence
 from safe_rl_gym.identification.calibration import Calibration, calibrate
 from safe_rl_gym.identification.excitation import require_effect, require_motion, require_steps
-from safe_rl_gym.identification.log import Log, as_log
+from safe_rl_gym.identification.log import Log, Mask, as_log, refuse_undeclared_angles
 from safe_rl_gym.identification.region import choose_directions, furthest_range, rim_of, turning
 from safe_rl_gym.identification.screening import Screened, screen
 from safe_rl_gym.identification.terms import text_of, value_of
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.arguments import Limits, refuse_beyond
-from safe_rl_gym.plant.coverage import DATA_REACH, Coverage
+from safe_rl_gym.plant.coverage import DATA_REACH, PULLED_BACK, REACH, Coverage
+from safe_rl_gym.plant.context import Context
 from safe_rl_gym.plant.declaration import Declaration, Options
 from safe_rl_gym.plant.declaring import declare
 from safe_rl_gym.plant.sizes import MAX_FENCES
 
-_WIDENS = 2 / 3  # of the error bound. The rest is for the error to grow in, within the next overhang
 _NOT_FROM_A_LOG = {
     "sensors": "from_data needs the whole state in each row, so it takes no `sensors`",
     "prior_parameters": "from_data fits its own parameters, so it takes no `prior_parameters`",
@@ -79,32 +79,41 @@ def fit_log(
     # A plant that stands still has all the other keywords checked before the work of fitting.
     given = declare(lambda x, u, p: x, False, dt, None, state_limits, action_limits, options)
     with threadpool_limits(1):  # threads would make the rounding, and so the terms, depend on the machine
-        fit = _fit(as_log(*steps, given), given)
+        may_be_noisy = (given.sensor_noise > 0) | (options.get("sensor_noise") is None)
+        fit = _fit(as_log(*steps, given), given, may_be_noisy)
     if fit.screened.wild.any():
         warn(evidence.on_wild(fit.log, fit.screened))
 
     z = fit.log.z[fit.screened.kept]
     centre = (z.min(axis=0) + z.max(axis=0)) / 2
     reach = ((z - centre) @ fit.directions.T).max(axis=0)
-    error = np.maximum(fit.calibration.bound, 0 if given.model_error is None else given.model_error)
-    noise = given.sensor_noise if options.get("sensor_noise") is not None else fit.calibration.noise
+    calibration = fit.calibration
+    error = np.maximum(calibration.model_error, 0 if given.model_error is None else given.model_error)
+    noise = np.maximum(calibration.noise, given.sensor_noise)
     found: Options = {
         "parameters_change": options.get("parameters_change", "never"),
         "model_error": error,
         "sensor_noise": noise,
         "operating_range": (fit.furthest[0], fit.furthest[1]),
-        "context": {**(options.get("context") or {}), DATA_REACH: [reach, np.zeros(len(reach))]},
+        "context": {**(options.get("context") or {}), DATA_REACH: np.outer(np.arange(3) == REACH, reach)},
     }
     parameters = dict.fromkeys(fit.ranges, (-1.0, 1.0))
     declared = declare(fit.step, False, dt, parameters, state_limits, action_limits, options | found)
-    notes = evidence.describe(fit.log, fit.screened, fit.calibration, options.get("sensor_noise") is None)
-    coverage = Coverage(fit.directions, centre, _nominal(declared), given.angles, _WIDENS * error, notes)
+    coverage = Coverage(
+        directions=fit.directions,
+        centre=centre,
+        model=_nominal(declared),
+        angles=given.angles,
+        miss_bound=error / (1 - calibration.noise_share),
+        noise_share=calibration.noise_share,
+        evidence=evidence.describe(fit.log, fit.screened, calibration),
+    )
     return fit, _within(declared, coverage)
 
 
-def _fit(log: Log, given: Declaration) -> Fit:
-    everything = np.ones(len(log.z), bool)
-    require_steps(log, everything)
+def _fit(log: Log, given: Declaration, may_be_noisy: Mask) -> Fit:
+    require_steps(log, np.ones(len(log.z), bool))
+    refuse_undeclared_angles(log)
     screened = screen(log, given)
     kept = screened.kept
     require_steps(log, kept)
@@ -118,7 +127,7 @@ def _fit(log: Log, given: Declaration) -> Fit:
     rim[kept] = rim_of(z, directions)
     furthest = furthest_range(z[:, : log.n_states], given, screened.stops, turns)
     box = np.hstack([np.where(turns, [[-np.pi], [np.pi]], furthest), [given.action_low, given.action_high]])
-    return Fit(log, screened, calibrate(log, screened, rim, box), furthest, directions)
+    return Fit(log, screened, calibrate(log, screened, rim, box, may_be_noisy), furthest, directions)
 
 
 def _nominal(declared: Declaration) -> ca.Function:
@@ -128,16 +137,19 @@ def _nominal(declared: Declaration) -> ca.Function:
 
 
 def _within(declared: Declaration, coverage: Coverage) -> Declaration:
-    """With the region's faces after the user's own fences.
-
-    They are added once the context has been told which of its values end a plan when they change: these do not.
-    """
-    faces = len(coverage.directions)
+    """With the region's faces after the user's own fences. Only a face that is pulled back ends a plan."""
+    faces, around = len(coverage.directions), declared.world.context
     refuse_beyond(
         declared.n_fences, MAX_FENCES - faces, "values of constraints(x, u, p) beside the log's region"
     )
-    x, u, unknown, context, time = inputs = declared.fences.sx_in()
-    start = declared.world.context.places[DATA_REACH][0].start
-    region = coverage.fences(ca.vertcat(x, u), context[start : start + faces])
-    fences = ca.vertcat(declared.fences(x, u, unknown, context, time), region)
-    return replace(declared, fences=ca.Function("fences", inputs, [fences], {"cse": True}), coverage=coverage)
+    x, u, _, context, _ = inputs = declared.fences.sx_in()
+    places = np.arange(len(around.values))[around.places[DATA_REACH][0]].reshape(-1, faces).tolist()
+    region = coverage.fences(ca.vertcat(x, u), context[places[REACH]], context[places[PULLED_BACK]])
+    binding = around.binding.copy()
+    binding[places[PULLED_BACK]] = True
+    return replace(
+        declared,
+        fences=ca.Function("fences", inputs, [ca.vertcat(declared.fences(*inputs), region)], {"cse": True}),
+        world=replace(declared.world, context=Context.of(around.places, around.values, binding)),
+        coverage=coverage,
+    )

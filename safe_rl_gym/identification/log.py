@@ -15,7 +15,7 @@ MAX_STEPS = 200_000
 TURN = 2 * np.pi
 _STRETCHES, _HELD_OUT_EVERY = 60, 3
 _LARGEST = 1e100  # so that squares stay finite
-_ROUNDING = 1e-6  # of the action's range
+_ROUNDING = 1e-6  # of a range
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +97,16 @@ def as_log(states: ArrayLike, actions: ArrayLike, next_states: ArrayLike, declar
         angles=np.r_[declared.angles, np.zeros(m, bool)],
         left_out={fault: count for fault, count in left_out.items() if count},
     )
+
+
+def refuse_undeclared_angles(log: Log) -> None:
+    for i in np.flatnonzero(~log.angles[: log.n_states]):
+        for turn, remedy in [(TURN, "declare it"), (360, "give it in radians, and declare it")]:
+            width, jumps = np.ptp(log.z[:, i]) / turn, np.abs(log.change[:, i]) / turn
+            if 0.9 < width <= 1 + _ROUNDING and (jumps > 0.9).sum() >= 2 and np.quantile(jumps, 0.8) < 0.1:
+                raise ProblemError(
+                    f"{log.names[i]} jumps by a full turn in the log, so {remedy} with angles=[{i}]"
+                )
 
 
 def _as_table(given: Any, name: str, width: int, limits: str) -> Array:

@@ -114,12 +114,6 @@ def _lone(log: Log, errors: Array, judged: Mask) -> Mask:
 
 
 def _check_wild(log: Log, found: Screened) -> None:
-    for i in np.flatnonzero(~log.angles[: log.n_states]):
-        jumps = np.abs(np.abs(found.errors[:, i]) - TURN) < 0.01 * TURN
-        if jumps.sum() >= 2 and abs(np.ptp(log.z[:, i]) - TURN) < 0.1 * TURN:
-            raise ProblemError(
-                f"{log.names[i]} jumps by a full turn in the log, so declare it with angles=[{i}]"
-            )
     if found.wild.mean() > _MOST_WILD:
         raise ProblemError(
             f"{found.wild.sum():,} of the log's {len(log.z):,} usable steps are wild, from row "

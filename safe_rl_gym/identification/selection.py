@@ -1,6 +1,7 @@
 """Choosing the few terms that explain one state's change. None of this is trusted: held-out steps judge the result."""
 
 from collections.abc import Iterator
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -12,6 +13,9 @@ from safe_rl_gym.numerics.arrays import Array
 # More terms fit better, but are enclosed less tightly and make each step slower.
 _MOST_ADDED, _MOST_DEGREE = 16, 4
 _MOST_STEPS = 4000
+_MOST_PAIRED = (
+    12  # with more states and actions, a product of three grows only from a square or a chosen term
+)
 _LEAST_GAIN, _CHANCE_GAIN = (
     0.02,
     25.0,
@@ -52,6 +56,8 @@ class _Search:
         for j in np.flatnonzero(angles).tolist():
             self.simplest += [Factor(j, "sin", 0.0, 1.0), Factor(j, "cos", 0.0, 1.0)]
         self._drags = [Factor(j, "drag", 0.0, 1 / self._half[j]) for j in self._signed]
+        pairs = combinations_with_replacement(sorted(self.simplest), 2)
+        self._pairs = [pair for pair in pairs if len(self.simplest) <= _MOST_PAIRED or pair[0] == pair[1]]
 
     def independent(self, terms: list[Term]) -> list[Term]:
         table = tabulate(terms, self._z)
@@ -86,9 +92,9 @@ class _Search:
         return terms
 
     def _best_product(self, terms: list[Term], basis: Array, residual: Array) -> list[Term]:
-        """A chosen term or a factor, times one more factor. There is none if all are explained already."""
+        """A chosen or a short term, times one more factor. There is none if all are explained already."""
         factors = sorted({*self.simplest, *self._drags, *self._tunable(terms)})
-        stems = sorted({*terms, *((each,) for each in factors)})
+        stems = sorted({*terms, *((each,) for each in factors), *self._pairs})
         left, right = tabulate(stems, self._z), tabulate([(each,) for each in factors], self._z)
         whole = (left**2).T @ right**2
         own = whole - sum(((left * column[:, None]).T @ right) ** 2 for column in basis.T)

@@ -134,13 +134,10 @@ class Learner:
             self._inherit(track)
         track.steps += 1
         promised = self._settings.watch and _alike(track.promised, z, self.plant.rounding)
+        is_covered = self._cover(track, z, following, learn)
         track.arrival, track.promised = following, None
-        if coverage := self.plant.declared.coverage:
-            is_covered = promised or coverage.holds(track.situation.context, z)
-            if learn and not (watch.withdrawn or watch.unsettled):
-                track.situation.context = coverage.after(track.situation.context, z, following)
-            if not is_covered:  # nothing is claimed of the model there
-                return
+        if not (is_covered or promised):
+            return
 
         # The equations need not hold on a step that ran into a limit. But if that step was promised to be
         # safe, it is the very one that the watch must see.
@@ -194,6 +191,15 @@ class Learner:
         else:
             advice = advise_on_sensors(self.plant.declared.sensors.names, track.watch)
         return advice if len(self.tracks) == 1 else f"Environment {self.tracks.index(track)}: {advice}"
+
+    def _cover(self, track: Track, z: Array, following: Array, learn: bool) -> bool:
+        """Move the region of a model that was fitted to a log. Nothing is claimed of a step that began outside it."""
+        if (coverage := self.plant.declared.coverage) is None:
+            return True
+        may_widen = learn and not (track.watch.withdrawn or track.watch.unsettled)
+        return track.situation.cover(
+            coverage, z, following, self.continues(track, z[: len(following)]), may_widen
+        )
 
     def _keep_score(self, track: Track, row: Array, found: int, promised: bool) -> None:
         watch, n = track.watch, self.plant.n
