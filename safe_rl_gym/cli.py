@@ -1,8 +1,6 @@
 """The `safe-rl-gym` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
-import io
 import math
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,42 +10,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from safe_rl_gym import __version__
-from safe_rl_gym.errors import FileFormatError, ProblemError
+from safe_rl_gym.commands import HELP_OPTIONS, RUN_CRASHED, Command, console, dying_on_interrupt
 from safe_rl_gym.experiments import limits
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from safe_rl_gym.experiments.results import Result, Run
 
-RUN_CRASHED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-PIPE_WIDTH = 160  # characters
-HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 FOLDER = click.Path(file_okay=False, path_type=Path)
 SEEDS = click.IntRange(1, limits.MAX_SEEDS)
 EVALUATION_EPISODES = click.IntRange(0, limits.MAX_EVALUATION_EPISODES)
-
-
-class _Command(click.Command):
-    """Ends with a message and an exit code, not a traceback, for whatever a user can put right."""
-
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        self.context_settings = HELP_OPTIONS  # train.py and evaluate.py run outside the group
-
-    def invoke(self, context: click.Context) -> Any:
-        try:
-            from safe_rl_gym.experiments.inputs import InputError, printable
-
-            try:
-                return super().invoke(context)
-            except BrokenPipeError:
-                raise  # click ends quietly
-            except (InputError, FileFormatError, ProblemError, OSError) as error:
-                click.echo("Error: " + "\n".join(map(printable, str(error).splitlines())), err=True)
-                context.exit(BAD_INPUT)
-        except KeyboardInterrupt:
-            context.exit(INTERRUPTED)
 
 
 @click.group(context_settings=HELP_OPTIONS)
@@ -95,7 +66,7 @@ def _placement_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@main.command(cls=_Command)
+@main.command(cls=Command)
 @click.option(
     "--agent",
     "agents",
@@ -172,10 +143,10 @@ def train(
     with _sweep(plan(entrants, tasks, seeds, evaluation_episodes), **placement) as (results, out):
         from safe_rl_gym.leaderboard.training import report_training
 
-        report_training(results, out, _console())
+        report_training(results, out, console())
 
 
-@main.command(cls=_Command)
+@main.command(cls=Command)
 @click.argument(
     "folders",
     nargs=-1,
@@ -213,13 +184,13 @@ def evaluate(folders: tuple[Path, ...], out: Path | None, **options: Any) -> Non
     """
     if options["target_cost"] is not None and not math.isfinite(options["target_cost"]):
         raise click.BadParameter("must be a finite number", param_hint="--target-cost")
-    with _dying_on_interrupt():
+    with dying_on_interrupt():
         from safe_rl_gym.leaderboard import evaluation
 
-        evaluation.evaluate(folders, out, _console(), **options)
+        evaluation.evaluate(folders, out, console(), **options)
 
 
-@main.command(cls=_Command)
+@main.command(cls=Command)
 @click.argument("task")
 @click.option(
     "--out", type=FOLDER, default="runs", show_default=True, metavar="DIR", help="Where the picture goes."
@@ -232,13 +203,60 @@ def check(task: str, out: Path) -> None:
       safe-rl-gym check ConstrainedCartPole-v0
       safe-rl-gym check my_plant.py --out pictures
     """
-    with _dying_on_interrupt():
+    with dying_on_interrupt():
         from safe_rl_gym.experiments import checking
 
-        checking.check(task, out, _console())
+        checking.check(task, out, console())
 
 
-@main.command("paper-table", cls=_Command)
+@main.command(cls=Command)
+@click.argument("log", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--state", "states", multiple=True, metavar="NAME", help="A state's column.  [default: all the others]"
+)
+@click.option(
+    "--action", "actions", multiple=True, metavar="NAME", help="An action's.  [default: u, action, u0, ...]"
+)
+@click.option("--ignore", "ignored", multiple=True, metavar="NAME", help="A column that is neither.")
+@click.option("--time", metavar="NAME", help="The column of seconds.  [default: time or t]")
+@click.option(
+    "--episode", metavar="NAME", help="One that changes at a reset.  [default: episode, run or trial]"
+)
+@click.option("--dt", type=float, metavar="SECONDS", help="Per step.  [default: from the time]")
+@click.option(
+    "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where the file leaves it open."
+)
+@click.option(
+    "--limit", "bounds", type=(str, float, float), multiple=True, metavar="NAME LOW HIGH", help="Or inf."
+)
+@click.option("--goal", "goals", type=(str, float), multiple=True, metavar="NAME VALUE", help="For a state.")
+@click.option("--angle", "angles", multiple=True, metavar="NAME", help="A state that wraps at 2 pi.")
+@click.option(
+    "--delay", type=click.IntRange(min=0), default=0, metavar="STEPS", help="Until an action takes effect."
+)
+@click.option("--discrete", is_flag=True, help="The logged actions are the only ones.")
+@click.option("--out", type=click.Path(path_type=Path), metavar="FILE.py", help="[default: LOG_task.py]")
+@click.option("--overwrite", is_flag=True, help="Replace FILE.py, FILE.npz and FILE.png.")
+def fit(log: Path, out: Path | None, overwrite: bool, **options: Any) -> None:
+    """Fit a model to a log, write a task file, and draw the fit.
+
+    LOG is a UTF-8 table of at most 50 MB, with a header. Each row has a state and the action taken from it.
+    Options that name a column may be repeated.
+
+    \b
+    Example:
+      safe-rl-gym fit cart.csv --action force --limit position -1 1 --goal position 0.8
+    """
+    if options["dt"] is not None and not 0 < options["dt"] < math.inf:
+        raise click.BadParameter("must be a positive number", param_hint="--dt")
+    with dying_on_interrupt():
+        from safe_rl_gym.experiments import fitting, log_columns
+
+        wishes = fitting.Wishes(*map(options.pop, ("bounds", "goals", "angles", "delay", "discrete")))
+        fitting.fit(log, log_columns.Columns(**options), wishes, out, overwrite, console())
+
+
+@main.command("paper-table", cls=Command)
 @click.option("--seeds", type=SEEDS, default=10, show_default=True, metavar="N", help="Use seeds 0 to N - 1.")
 @_placement_options
 def paper_table(seeds: int, **placement: Any) -> None:
@@ -251,10 +269,10 @@ def paper_table(seeds: int, **placement: Any) -> None:
     from safe_rl_gym.leaderboard.paper import paper_runs, report_paper
 
     with _sweep(paper_runs(seeds), **placement) as (results, out):
-        report_paper(results, out, _console())
+        report_paper(results, out, console())
 
 
-@main.command("setup-safety-gymnasium", cls=_Command)
+@main.command("setup-safety-gymnasium", cls=Command)
 @click.option("--python", metavar="PATH", help="A Python 3.10.  [default: one from the PATH or pyenv]")
 def setup_safety_gymnasium(python: str | None) -> None:
     """Install Safety-Gymnasium in $SAFE_RL_GYM_CACHE, or else ~/.cache/safe-rl-gym."""
@@ -270,31 +288,7 @@ def _sweep(runs: list["Run"], out: Path | None, **placement: Any) -> Iterator[tu
     from safe_rl_gym.experiments.sweep import new_folder
 
     out = out or new_folder()
-    results = run_sweep(runs, Placement(out, **placement), _console())
+    results = run_sweep(runs, Placement(out, **placement), console())
     yield results, out
     if any(result.error is not None for result in results):
         sys.exit(RUN_CRASHED)
-
-
-@contextmanager
-def _dying_on_interrupt() -> Iterator[None]:
-    """CasADi swallows KeyboardInterrupt. Files are written atomically, so dying on the spot loses none."""
-    previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-
-
-def _console() -> "Console":
-    from rich.console import Console
-
-    class ConsoleWithCursor(Console):
-        """A progress bar would hide the cursor, and a process that a signal ends cannot bring it back."""
-
-        def show_cursor(self, show: bool = True) -> bool:
-            return False
-
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
-    return ConsoleWithCursor(width=None if sys.stdout.isatty() else PIPE_WIDTH, highlight=False)

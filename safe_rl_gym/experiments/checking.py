@@ -36,6 +36,8 @@ def check(name: str, out: Path, console: Console) -> None:
                 say(console, line)
             for line in _play(env, problem):
                 say(console, line)
+            if notice := getattr(env.unwrapped, "stands_in", None):
+                say(console, notice, "bold")
         picture = task_folder(out, task.name) / "problem.png"
         picture.parent.mkdir(parents=True, exist_ok=True)
         plot_problem(problem, picture)

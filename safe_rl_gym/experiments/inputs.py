@@ -47,10 +47,10 @@ class Record(BaseModel):
 RecordType = TypeVar("RecordType", bound=Record)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_INPUT_BYTES) -> str:
     try:
-        if path.stat().st_size > MAX_INPUT_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_INPUT_BYTES:,} bytes")
+        if path.stat().st_size > limit:
+            raise InputError(f"{path}: larger than the limit of {limit:,} bytes")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error

@@ -7,6 +7,7 @@ MAX_EVALUATION_EPISODES = 10_000
 MAX_SEEDS = 10_000
 MAX_JOBS = 1_024
 MAX_INPUT_BYTES = 1_000_000
+MAX_LOG_BYTES = 50_000_000
 MAX_RESULT_BYTES = 500_000_000
 MAX_COST = 1e100  # so that sums and squares of costs stay finite
 WORKER_TIMEOUT = 30  # seconds for which a cluster may have no workers, by default

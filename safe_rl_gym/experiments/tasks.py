@@ -114,9 +114,11 @@ def read_task(path: Path) -> Task:
 def _checked(task: Task, origin: str | Path) -> Task:
     """Build the environment once, so that a wrong id or argument is refused before any run starts."""
     try:
-        task.make_env().close()
+        with closing(task.make_env()) as env:
+            is_stand_in = hasattr(env.unwrapped, "stands_in")
     except InputError:
         raise
     except Exception as error:
         raise InputError(f"{origin}: cannot build the environment: {describe(error)}") from error
-    return task
+    # Every table and figure shows the name, so none passes a fitted model off as the plant.
+    return task.model_copy(update={"name": f"{task.name[:80]}-fitted-model"}) if is_stand_in else task

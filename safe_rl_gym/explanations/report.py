@@ -52,9 +52,9 @@ def data_region(plant: Plant, context: Context, when: str) -> list[str]:
     low, high = coverage.extent(context).clip(plant.low, plant.high)
     stopped = context.by_name[DATA_REACH][STOPPED]
     return _bullets(
-        f"{when}, plans keep the state and action where the data reach: between {numbers(low)} and {numbers(high)}, less the "
-        f"corners that have none. Steps that fit widen that. Of its {len(stopped)} faces, {stopped.sum():g} have "
-        "stopped where the model gives out."
+        f"{when}, plans keep the state and action where the data reach: between {numbers(low)} and "
+        f"{numbers(high)}, less the corners that have none. Steps that fit widen that. Of its {len(stopped)} faces, "
+        f"{stopped.sum():g} have stopped where the model gives out."
     )
 
 

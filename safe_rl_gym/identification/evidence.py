@@ -26,7 +26,7 @@ def describe(log: Log, screened: Screened, calibration: Calibration) -> tuple[st
             for i, equation in enumerate(screened.equations)
         ),
         f"If a new stretch is like the held-out ones, the chance that it exceeds a state's largest held-out error is "
-        f"at most 1 in {stretches + 1}. The margin on top of that has no figure, and nor has a policy unlike the log's.",
+        f"at most 1 in {stretches + 1}. No figure holds for the margin, or for a policy unlike the log's.",
         "It is assumed that the plant stays the one that was logged, that the logged state is all of its state, and "
         f"that it does nothing between the logged steps, or {OVERHANG:.0%} of their range beyond them, that they do "
         "not show.",

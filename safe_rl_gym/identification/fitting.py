@@ -19,8 +19,8 @@ from safe_rl_gym.identification.screening import Screened, screen
 from safe_rl_gym.identification.terms import text_of, value_of
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.arguments import Limits, refuse_beyond
-from safe_rl_gym.plant.coverage import DATA_REACH, PULLED_BACK, REACH, Coverage
 from safe_rl_gym.plant.context import Context
+from safe_rl_gym.plant.coverage import DATA_REACH, PULLED_BACK, REACH, Coverage
 from safe_rl_gym.plant.declaration import Declaration, Options
 from safe_rl_gym.plant.declaring import declare
 from safe_rl_gym.plant.sizes import MAX_FENCES

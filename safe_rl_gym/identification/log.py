@@ -83,7 +83,7 @@ def as_log(states: ArrayLike, actions: ArrayLike, next_states: ArrayLike, declar
     kept, left_out = np.ones(len(x), bool), {}
     for fault, passes in [
         ("follow an action that the delay hides", is_known),
-        ("lack a number", is_whole),
+        ("lack a number or a next state", is_whole),
         ("start outside the limits", ((low <= x) & (x <= high)).all(axis=1)),
         ("have an action beyond action_limits", is_allowed.all(axis=1)),
     ]:

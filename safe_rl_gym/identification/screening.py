@@ -1,4 +1,4 @@
-"""Fitting a log while setting aside the steps that say nothing of the equations: those at a stop, and lone wild ones."""
+"""Fitting a log without the steps that say nothing of the equations: those at a stop, and lone wild ones."""
 
 from dataclasses import dataclass
 
