@@ -38,6 +38,7 @@ from safe_rl_gym.estimation.outset import usual_outset
 from safe_rl_gym.explanations.refusal import explain_refusal
 from safe_rl_gym.guard import Guard, Request
 from safe_rl_gym.guarded_step import UNCERTIFIED, Plans
+from safe_rl_gym.homing import HomingGuard
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import DEFAULT_MODEL_ERROR, Bounds
 from safe_rl_gym.plant.context import Moment
@@ -70,7 +71,9 @@ class Safeguards:
         usual = (
             self.usual.copy()
         )  # a problem freezes its own, and a read-only array would be compiled for anew
-        return Guard(self.models, self.laws, self.backups, settings, dtype, usual, start, gains)
+        arguments = self.models, self.laws, self.backups, settings, dtype, usual, start, gains
+        coverage = self.bounds.plant.declared.coverage if self.fenced else None
+        return HomingGuard(self.bounds.plant, coverage, *arguments) if coverage else Guard(*arguments)
 
     @cached_property
     def usual(self) -> Array:

@@ -13,6 +13,7 @@ from safe_rl_gym.experiments.log_table import Table, read_table
 from safe_rl_gym.numerics.arrays import Array
 
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*[^\d()\[\]][^()\[\]]*)[)\]]$")  # "speed (m/s)", but not "x[0]"
+_DIGIT = re.compile(r"\d")
 _ACTION = re.compile(r"(u|act|action)(_?\d+|\[\d+\]|_.+)?")
 _TIME = {"t", "time", "time_s", "seconds", "timestamp"}
 _EPISODE = {"episode", "run", "trial"}
@@ -75,7 +76,10 @@ def read_steps(path: Path, given: Columns) -> Steps:
     actions = actions or take_known({key for key in map(_key, names) if _ACTION.fullmatch(key)})
     times, episodes = times or take_known(_TIME), episodes or take_known(_EPISODE)
     ends, counters, unused = take_known(_ENDS), take_known(_STEP), take_known(_UNUSED)
-    states = states or [column for column in free if not any(_follows(names[column], each) for each in names)]
+    numeric = [column for column in free if any(map(_DIGIT.search, table.texts(column)))]  # unlike remarks
+    states = states or [
+        column for column in numeric if not any(_follows(names[column], each) for each in names)
+    ]
     _check_roles(table, states, actions, times)
     following = _next_columns(table, states, free)
 

@@ -91,7 +91,10 @@ def read_table(path: Path, is_wanted: Callable[[str], bool]) -> Table:
             f"{path}: no row has two plain numbers. A log has a column for each state and action"
         )
     above = [index for index in range(counts.index(usual[0][0])) if not counts[index]]
-    wide = [index for index in above if sum(map(bool, rows[index][1])) >= usual[0][0] - 1]
+    widths = [sum(map(bool, rows[index][1])) for index in above]
+    # Decimal commas between commas double the cells, which the check of each row then explains.
+    least = usual[0][0] - 1 if max(widths, default=0) >= usual[0][0] - 1 else max(usual[0][0] / 2, 2)
+    wide = [index for index, width in zip(above, widths, strict=True) if width >= least]
     if not wide:
         raise InputError(f"{path}: no row above line {rows[len(above)][0]} names the columns. Add a header")
     header = next((index for index in reversed(wide) if any(map(is_wanted, rows[index][1]))), wide[-1])

@@ -33,16 +33,23 @@ def require_steps(log: Log, used: Mask) -> None:
         )
 
 
+def require_change(log: Log, used: Mask) -> None:
+    z = log.z[used]
+    for j in np.flatnonzero(np.ptp(z, axis=0) == 0)[::-1]:  # an idle action is the cause of an idle state
+        remedy = (
+            "Leave it out of the state, or log steps that move it"
+            if j < log.n_states
+            else "Log steps that vary it"
+        )
+        _refuse(f"{log.names[j]} is {z[0, j]:g} in every step. {remedy}")
+
+
 def require_motion(log: Log, used: Mask, choices: Array) -> None:
     """Every state and action must vary over a range without holes, and in a way of its own."""
+    require_change(log, used)
     z, n = log.z[used], log.n_states
     for j, name in enumerate(log.names):
         values = np.unique(z[:, j])
-        if len(values) == 1:
-            remedy = (
-                "Leave it out of the state, or log steps that move it" if j < n else "Log steps that vary it"
-            )
-            _refuse(f"{name} is {values[0]:g} in every step. {remedy}")
         gap = int(np.diff(values).argmax())
         if values[gap + 1] - values[gap] > _WIDEST_GAP * np.ptp(values) and (j < n or not len(choices)):
             _refuse(

@@ -12,7 +12,12 @@ from threadpoolctl import threadpool_limits
 from safe_rl_gym.errors import ProblemError, warn
 from safe_rl_gym.identification import evidence
 from safe_rl_gym.identification.calibration import Calibration, calibrate
-from safe_rl_gym.identification.excitation import require_effect, require_motion, require_steps
+from safe_rl_gym.identification.excitation import (
+    require_change,
+    require_effect,
+    require_motion,
+    require_steps,
+)
 from safe_rl_gym.identification.log import Log, Mask, as_log, refuse_undeclared_angles
 from safe_rl_gym.identification.region import choose_directions, furthest_range, rim_of, turning
 from safe_rl_gym.identification.screening import Screened, screen
@@ -112,7 +117,8 @@ def fit_log(
 
 
 def _fit(log: Log, given: Declaration, may_be_noisy: Mask) -> Fit:
-    require_steps(log, np.ones(len(log.z), bool))
+    for require in (require_steps, require_change):
+        require(log, np.ones(len(log.z), bool))
     refuse_undeclared_angles(log)
     screened = screen(log, given)
     kept = screened.kept
@@ -121,8 +127,10 @@ def _fit(log: Log, given: Declaration, may_be_noisy: Mask) -> Fit:
     require_effect(log, screened.equations)
 
     turns, z = turning(log, kept, given), log.z[kept]
-    # Each discrete action has been seen, and a backup's average of them is never sent.
-    directions = choose_directions(z, np.r_[~turns, [not len(given.choices)] * given.n_actions])
+    # Each discrete action has been seen, so those have faces only where nothing else would.
+    directions = choose_directions(
+        z, np.r_[~turns, [turns.all() or not len(given.choices)] * given.n_actions]
+    )
     rim = np.zeros(len(kept), bool)
     rim[kept] = rim_of(z, directions)
     furthest = furthest_range(z[:, : log.n_states], given, screened.stops, turns)

@@ -106,7 +106,7 @@ def _lone(log: Log, errors: Array, judged: Mask) -> Mask:
     for step, nearest in zip(
         suspects, finder.kneighbors(places[suspects], return_distance=False), strict=True
     ):
-        in_time = others[np.abs(others - step) <= 2]
+        in_time = others[slice(*np.searchsorted(others, [step - 2, step + 3]))]
         state = np.abs(errors[step]).argmax()
         shares = errors[np.setdiff1d(np.r_[others[nearest], in_time], step), state] / errors[step, state]
         lone[step] = ((shares > 1 / _LONE) & (shares < _LONE**2)).sum() < 2

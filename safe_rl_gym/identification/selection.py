@@ -61,7 +61,7 @@ class _Search:
 
     def independent(self, terms: list[Term]) -> list[Term]:
         table = tabulate(terms, self._z)
-        left = np.linalg.qr(table, mode="r").diagonal() ** 2
+        left = np.linalg.qr(table)[1].diagonal() ** 2
         return [term for term, own, whole in zip(terms, left, (table**2).sum(axis=0), strict=True)
                 if own > _INDEPENDENT * whole]  # fmt: skip
 

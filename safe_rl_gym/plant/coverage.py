@@ -18,6 +18,7 @@ REACH, STOPPED, PULLED_BACK = range(
     3
 )  # how far the data go; and 1 for a face that widens no more, or has no overhang
 OVERHANG = 0.03  # of the log's width: how far beyond the data a plan may go, which is how new data come
+_OUT_OF_THE_WAY = 1000.0  # widths
 _WIDENS = 2 / 3  # of the bound on a miss. The rest is for the error to grow in, within the next overhang
 
 
@@ -64,6 +65,12 @@ class Coverage:
             faces[PULLED_BACK, (beyond > 0) & (not share <= 1)] = 1
         moved = context.changed({DATA_REACH: faces}) if beyond.max() > 0 else context
         return moved, self.noise_share * miss if share <= 1 else 0.0
+
+    def opened(self, context: Context) -> Context:
+        """With the faces out of the way. No status may rest on it."""
+        faces = context.by_name[DATA_REACH].copy()
+        faces[REACH] += _OUT_OF_THE_WAY
+        return context.changed({DATA_REACH: faces})
 
     def extent(self, context: Context) -> Array:
         """(2, n + m) a box around the region. It is infinite for an entry that has no faces of its own."""
