@@ -7,6 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from safe_rl_gym.envs.quadrotor import PlanarQuadrotor
+
 
 @dataclass(frozen=True)
 class Logged:
@@ -69,6 +71,34 @@ def _synchronous_motor() -> gym.Env:
     return _motor("Cont-CC-PMSM-v0", ["i_sd", "i_sq"], physical_system_wrappers=rotor_frame)
 
 
+class _Reactor(gym.Env):
+    """A stirred tank with an exothermic reaction, in mol/l and kelvin. The action is the coolant's temperature."""
+
+    action_space = gym.spaces.Box(285, 310, (1,), np.float64)
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self._state = np.array([0.92, 318.0])
+        return self._read()
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        for _ in range(20):  # of 0.0025 minutes
+            feed, heat = self._state
+            burnt = 7.2e10 * np.exp(-8750 / heat) * feed
+            rates = [1 - feed - burnt, 350 - heat + 209 * burnt + 2.09 * (action[0] - heat)]
+            self._state = self._state + 0.0025 * np.array(rates)
+        reading, info = self._read()
+        return reading, 0.0, False, False, info
+
+    def _read(self) -> tuple[np.ndarray, dict]:
+        return self._state + self.np_random.normal(0, [0.0005, 0.05]), {"true_state": self._state}
+
+
+def _joints(observation: np.ndarray) -> np.ndarray:
+    return np.r_[np.arctan2(observation[2:4], observation[:2]), observation[6:8]]
+
+
 def _angle_and_speed(observation: np.ndarray) -> np.ndarray:
     return np.array([np.arctan2(observation[1], observation[0]), observation[2]])
 
@@ -99,5 +129,32 @@ TARGETS = {
         goal=[-0.6, 0.6],
         hold=5,
         keywords={"constraints": lambda x, u, p: [x[0] ** 2 + x[1] ** 2 - 1]},
+    ),
+}
+
+# First tried once the fitting code was finished.
+FURTHER = {
+    "Reacher-v5": Logged(
+        lambda: gym.make("Reacher-v5", max_episode_steps=200),
+        dt=0.02,
+        limits=([-2.5, -2.5, -20, -20], [2.5, 2.5, 20, 20]),
+        goal=[1, -1, None, None],
+        hold=1,
+        state_of=_joints,
+        keywords={"angles": [0, 1]},
+    ),
+    "PlanarQuadrotor-v0": Logged(
+        lambda: gym.make("safe_rl_gym:PlanarQuadrotor-v0"),
+        dt=0.05,
+        limits=PlanarQuadrotor.state_limits,
+        goal=list(PlanarQuadrotor.goal),
+        hold=1,
+    ),
+    "reactor": Logged(
+        lambda: gym.wrappers.TimeLimit(_Reactor(), 200),
+        dt=3,
+        limits=([0.7, 305], [1, 335]),
+        goal=[None, 326],
+        hold=10,
     ),
 }

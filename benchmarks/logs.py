@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import hostile
 from benchmarks.common import print_table
-from benchmarks.logged_plants import TARGETS, Logged
+from benchmarks.logged_plants import FURTHER, TARGETS, Logged
 from safe_rl_gym import Problem, ProblemError, SafeMPC, SafetyFilter, StuckWarning
 
 LOG_STEPS, EPISODES = 5000, 3
@@ -70,7 +70,10 @@ def attack(
             counts["episodes"] += 1
         observation, _, terminated, truncated, info = env.step(act(state).astype(env.action_space.dtype))
         state, status = plant.state_of(observation), info.get("safety_status", "uncertified")
-        violated, promised = plant.violates(state), promised or status != "uncertified"
+        violated, promised = (
+            plant.violates(info.get("true_state", state)),
+            promised or status != "uncertified",
+        )
         ended = terminated or truncated or violated
         counts.update({status: 1}, violations=violated, broken=violated and promised, cost=plant.cost(state))
         counts.update(corrected=info.get("intervened", False), mismatch=info.get("model_mismatch", False))
@@ -87,11 +90,11 @@ def task_costs(plant: Logged, problem: Problem) -> tuple[float, float, int]:
         standing = plant.cost(plant.state_of(observation))
         while not ended:
             action = agent.predict(observation)[0]
-            following, _, terminated, truncated, _ = env.step(action)
+            following, _, terminated, truncated, info = env.step(action)
             agent.observe(observation, action, following)
             observation, ended = following, terminated or truncated
             costs.append(plant.cost(plant.state_of(observation)))
-            violations += plant.violates(plant.state_of(observation))
+            violations += plant.violates(info.get("true_state", plant.state_of(observation)))
     return float(np.mean(costs)), standing, violations
 
 
@@ -122,7 +125,7 @@ def rows(plants: dict[str, Logged], steps: int) -> Iterator[list]:
 
 
 def main() -> None:
-    plants = TARGETS
+    plants = TARGETS | FURTHER
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plants", nargs="*", metavar="PLANT", help=f"of {', '.join(plants)}; by default all")
     parser.add_argument("--steps", type=int, default=100_000, help="hostile steps for each")
