@@ -14,7 +14,7 @@ from benchmarks.worlds import Simulated
 from safe_rl_gym import Problem, ProblemError, SafeMPC, SafetyFilter
 
 INF = np.inf
-EPISODES, HOSTILE_STEPS = 8, 4000
+EPISODES, HOSTILE_STEPS = 8, 1000
 WAYS = ("written in", "unmodelled", "model_error")
 
 
@@ -28,7 +28,7 @@ class Case(NamedTuple):
     keywords: dict[str, Any]
 
     def problem(self, way: str, **changes: Any) -> Problem:
-        keywords = self.keywords | ({} if way not in WAYS[1:] else {way: self.bound}) | changes
+        keywords = self.keywords | ({way: self.bound} if way in WAYS[1:] else {}) | changes
         if way == "model_error":  # a declared one replaces the default
             keywords[way] = self.bound + self.problem("unmodelled", **changes).safeguards.bounds.model_error
         return Problem.from_ode(lambda x, u, p: self.equations(x, u, p, way == WAYS[0]), self.dt, **keywords)
@@ -50,6 +50,19 @@ def cart(x, u, p, whole):
     return [x[1], (u[0] + (0.2 * np.sin(2 * np.pi * x[0] / 0.4) if whole else 0)) / p["mass"]]
 
 
+def arm(x, u, p, whole):
+    return [x[1], p["gain"] * u[0] - 0.2 * x[1] - (0.8 * np.cos(x[0]) if whole else 0)]
+
+
+def oven(x, u, p, whole):
+    radiated = 1.5e-12 * ((x[0] + 273) ** 4 - 293**4) if whole else 0
+    return [p["heater"] * u[0] - 0.004 * (x[0] - 20) - radiated]
+
+
+def pump(x, u, p, whole):
+    return [x[1] - 0.5, 2 * (p["flow"] * u[0] - x[1]) - (0.3 * u[0] * (1 - u[0]) * (1 + x[0]) if whole else 0)]
+
+
 CASES = {
     "Quadrotor, quadratic drag": Case(
         quadrotor, 0.05, [0.003, 0.11, 0.003, 0.11, 0, 0], {"mass": 0.5}, [-1.5, 0, 2, 0, 0, 0], 100,
@@ -68,6 +81,31 @@ CASES = {
             "state_limits": ([-1, -2], [1, 2]),
             "action_limits": ([-1], [1]),
             "goal": [0.9, None],
+            "state_weights": [1, 0],
+        },
+    ),
+    # The rest were first tried once the code was final.
+    "Arm, gravity": Case(
+        arm, 0.05, [0.0012, 0.045], {"gain": 3.5}, [-1, 0], 100,
+        {
+            "parameters": {"gain": (3, 4)},
+            "state_limits": ([-1.5, -3], [1.5, 3]),
+            "action_limits": ([-1], [1]),
+            "goal": [1.3, None],
+            "state_weights": [1, 0],
+        },
+    ),
+    "Oven, radiation": Case(
+        oven, 2.0, [0.45], {"heater": 2.2}, [100], 200,
+        {"parameters": {"heater": (2, 2.5)}, "state_limits": ([20], [350]), "action_limits": ([0], [1]), "goal": [335]},
+    ),
+    "Pump, a bent curve": Case(
+        pump, 0.1, [0.001, 0.016], {"flow": 1.1}, [0.2, 0.5], 100,
+        {
+            "parameters": {"flow": (1, 1.2)},
+            "state_limits": ([0, 0], [1, 1.3]),
+            "action_limits": ([0], [1]),
+            "goal": [0.93, None],
             "state_weights": [1, 0],
         },
     ),

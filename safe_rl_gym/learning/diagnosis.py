@@ -38,9 +38,7 @@ def _on_a_term(bounds: Bounds, watch: Watch) -> str:
         or (np.abs(left - 2 * np.pi) < 0.5).any()
     ):
         return ""
-    # Parameters that are fitted to the misses take up part of a term, so those from before count too.
-    largest = np.maximum(left, np.minimum(watch.worst[:, -1], _ROOM * left))
-    values = ", ".join(f"{value:.2g}" for value in _ROOM * largest * (largest > _TELLING * tolerance))
+    values = ", ".join(f"{value:.2g}" for value in _ROOM * left * (left > _TELLING * tolerance))
     return f" If the equations lack a smooth term, declare unmodelled=[{values}] to have it learned."
 
 
