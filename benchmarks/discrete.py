@@ -55,11 +55,12 @@ def _training_row(name: str, filtered: bool) -> list:
         (info,), (done,) = names["infos"], names["dones"]
         falls = bool(done and not info["TimeLimit.truncated"])
         counts.update(steps=1, episodes=bool(done), falls=falls, changed=info.get("intervened", 0))
+        counts["finished"] = counts["steps"] if done else counts["finished"]
         return True
 
     algorithm = {"DQN": DQN, "MaskablePPO": MaskablePPO, "PPO": PPO}[name]
     algorithm("MlpPolicy", env, seed=0).learn(TRAINING_STEPS, callback=count)
-    figures = [counts["falls"], f"{counts['changed']:,}", round(counts["steps"] / counts["episodes"])]
+    figures = [counts["falls"], f"{counts['changed']:,}", round(counts["finished"] / counts["episodes"])]
     return [name + " unfiltered" * (not filtered), f"{counts['steps']:,}", *figures]
 
 

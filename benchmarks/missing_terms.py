@@ -60,7 +60,10 @@ def oven(x, u, p, whole):
 
 
 def pump(x, u, p, whole):
-    return [x[1] - 0.5, 2 * (p["flow"] * u[0] - x[1]) - (0.3 * u[0] * (1 - u[0]) * (1 + x[0]) if whole else 0)]
+    return [
+        x[1] - 0.5,
+        2 * (p["flow"] * u[0] - x[1]) - (0.3 * u[0] * (1 - u[0]) * (1 + x[0]) if whole else 0),
+    ]
 
 
 CASES = {

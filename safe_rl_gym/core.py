@@ -22,7 +22,8 @@ from safe_rl_gym.explanations.motion import Motion
 from safe_rl_gym.explanations.report import data_region, describe, parameter_ranges
 from safe_rl_gym.guard import Answer, Guard, Request
 from safe_rl_gym.guarded_step import CERTIFIED, UNCERTIFIED, Plans
-from safe_rl_gym.learning.learner import Learner, Track
+from safe_rl_gym.learning.learner import Learner
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.numerics.arrays import Array, as_vector
 from safe_rl_gym.numerics.native import copy_of
 from safe_rl_gym.perception import Perception

@@ -13,8 +13,9 @@ from safe_rl_gym.estimation.estimator import Estimator
 from safe_rl_gym.estimation.senses import Overdue, Senses, is_same
 from safe_rl_gym.explanations.wording import steps
 from safe_rl_gym.guard import Request
-from safe_rl_gym.learning.learner import Learner, Track
+from safe_rl_gym.learning.learner import Learner
 from safe_rl_gym.learning.listening import Listener
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.context import Moment
 from safe_rl_gym.settings import Settings

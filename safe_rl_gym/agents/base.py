@@ -19,7 +19,7 @@ from safe_rl_gym.decision import Decision
 from safe_rl_gym.errors import warn
 from safe_rl_gym.face import Face
 from safe_rl_gym.goals import Aim, Goal
-from safe_rl_gym.learning.learner import Track
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.observations import as_batch
 from safe_rl_gym.problem import Problem

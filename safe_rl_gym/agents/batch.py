@@ -10,7 +10,7 @@ from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.decision import Decision
 from safe_rl_gym.estimation.senses import is_same
 from safe_rl_gym.goals import offsets
-from safe_rl_gym.learning.learner import Track
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.numerics.arrays import Array
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from safe_rl_gym.agents.planning import PlanningAgent
 from safe_rl_gym.core import Memory
 from safe_rl_gym.decision import Decision, Status
-from safe_rl_gym.learning.learner import Track
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.numerics.arrays import Array
 
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 from safe_rl_gym.agents.base import Agent
 from safe_rl_gym.core import Core, Memory
 from safe_rl_gym.goals import Aim, Goal
-from safe_rl_gym.learning.learner import Track
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.planning.planner import PerformancePlanner, Proposal
 

@@ -3,7 +3,7 @@
 from safe_rl_gym.agents.base import Agent
 from safe_rl_gym.core import Memory
 from safe_rl_gym.decision import Decision
-from safe_rl_gym.learning.learner import Track
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.numerics.arrays import Array
 
 

@@ -17,6 +17,7 @@ from safe_rl_gym.plant.sensors import NOT_PLAIN, find_span
 
 STEPS_TO_TRUST = 50  # in which every reading fits, after the set was lost
 _ANYWHERE, _GUESSED = 6.0, 0.25  # in scales: how far off a log may start, and a lost plant is looked for
+_HUGE = 1e4  # in scales: rounding in a wider set would swamp the sensors' noise
 
 
 @cache
@@ -118,7 +119,11 @@ class Estimator:
             self._beta, self.verdicts, senses.heard, senses.estimate,
         )  # fmt: skip
         senses.vague = senses.vague + 1 if found & VAGUE and np.isfinite(reading).all() else 0
-        if found & LOST or senses.vague > STEPS_TO_TRUST:
+        huge = (
+            found & VAGUE
+            and (senses.estimate[1] > _HUGE * self._plant.scale[: self._plant.n])[~self._plant.roaming].any()
+        )
+        if found & LOST or huge or senses.vague > STEPS_TO_TRUST:
             self._guess(senses, before)
             senses.adrift = True
             return found | LOST

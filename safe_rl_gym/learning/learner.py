@@ -1,17 +1,16 @@
 """Deciding what each transition teaches, and which of that the certificate may rely on."""
 
 import copy
-from dataclasses import dataclass
 
 import numpy as np
 
 from safe_rl_gym.certificate.plants import ESTIMATE, HIGH, LOW, NO_SLAB, OUTER_HIGH, OUTER_LOW, SLAB_RADIUS
 from safe_rl_gym.errors import ModelMismatchWarning, warn
-from safe_rl_gym.estimation.senses import Senses
 from safe_rl_gym.learning.diagnosis import advise, advise_on_sensors, fit_freely
 from safe_rl_gym.learning.gaussian_process import GaussianProcess, TermLearner
 from safe_rl_gym.learning.narrowing import BEYOND, MISS, NARROWED, TOUCHING, UNUSUAL, find_drives
 from safe_rl_gym.learning.parameter_set import ParameterSet
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.bounds import Bounds
@@ -22,26 +21,6 @@ from safe_rl_gym.situation import Situation
 _NOISY_READING = 5.0  # standard deviations allowed to a logged next state that carries measurement noise
 _WIDENING_FADE, _MOST_WIDENING = 0.93, 0.15  # of `reach`
 _REFIT_WIDTH = 0.25  # of the declared ranges: how far around its best fit a wrong plant is looked for
-
-
-@dataclass(eq=False)
-class Track:
-    """What belongs to one environment."""
-
-    situation: Situation
-    watch: Watch
-    watched: ParameterSet  # narrowed by every observed state, for the watch
-    measured: ParameterSet | None  # by the reading that the problem names, or around a plant that is outside
-    learned: Array  # the box that was last taken over from those: lows, highs and estimates
-    widening: Array  # (n,) what a plant that is outside still misses its fit by
-    process: GaussianProcess  # of the unmodelled term
-    current: bool = False  # whether this episode has taught anything
-    misfits: int = 0
-    steps: int = 0
-    arrival: Array | None = None  # the state in which the last observed step ended, if its episode goes on
-    promised: Array | None = None  # the last [state, action], if its status was safe
-    former: Array | None = None  # what had been learned when the promise was withdrawn, while it is
-    senses: Senses | None = None  # of the present episode, once they are needed
 
 
 class Learner:
@@ -172,7 +151,7 @@ class Learner:
             self.samples += 1
             self._learn(track, np.concatenate((z, target, drives)) if track.measured else row, found)
             if self._terms and not watch.withdrawn:
-                self._learn_term(self._terms, track, row, target)
+                self._learn_term(self._terms, track, row, following, target)
         if watch.withdrawn and not was_withdrawn:
             track.former = track.learned
             self.refit(track)
@@ -263,13 +242,15 @@ class Learner:
         if changed and self._settings.update == "step":
             self.adopt(track)
 
-    def _learn_term(self, terms: TermLearner, track: Track, row: Array, target: Array) -> None:
+    def _learn_term(
+        self, terms: TermLearner, track: Track, row: Array, following: Array, target: Array
+    ) -> None:
         row, first = row.copy(), self.plant.n + self.plant.m
         turns = (
             np.round((row[first : first + len(target)] - target) / (2 * np.pi)) * self.plant.declared.angles
         )
         row[first : first + len(target)] = target + 2 * np.pi * turns
-        terms.take_in(track.process, row, self.trusted(track, track.arrival))
+        terms.take_in(track.process, row, self.trusted(track, following))
         if track.steps.bit_count() == 1 and self._settings.deadline is None:  # an episode may never end
             terms.fit(track.process)
 

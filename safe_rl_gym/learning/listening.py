@@ -16,7 +16,8 @@ from safe_rl_gym.estimation.senses import (
     Senses,
 )
 from safe_rl_gym.estimation.steps import BEYOND, FITS, LOST, MISSED, MISSES, WILDLY
-from safe_rl_gym.learning.learner import Learner, Track
+from safe_rl_gym.learning.learner import Learner
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.settings import Settings

@@ -77,8 +77,9 @@ class Watch:
         """Returns whether that raises the alarm. `sizes`, (n,), is by how much it missed."""
         self._age()
         self.worst[:, -1] *= self.withdrawn or self.unsettled
-        for i in np.flatnonzero(sizes > self.worst[:, -1]) if sizes is not None else ():
-            self.worst[i] = np.r_[row, sizes[i]]
+        if sizes is not None:
+            worse = sizes > self.worst[:, -1]
+            self.worst[worse, :-1], self.worst[worse, -1] = row, sizes[worse]
         recent = self.evidence[1 - _EVIDENCE :] if self.withdrawn or self.unsettled else self.evidence[:0]
         self.evidence, self.steps_since_miss = np.vstack([recent, row]), 0
         self.score += 1

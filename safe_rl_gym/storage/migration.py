@@ -8,9 +8,9 @@ so asking often adds no certainty that the old learner did not have.
 import numpy as np
 
 from safe_rl_gym.core import Core, Memory
-from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.learning.narrowing import MISS
 from safe_rl_gym.learning.parameter_set import ParameterSet
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array
 from safe_rl_gym.plant.plant import Plant

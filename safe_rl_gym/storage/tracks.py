@@ -19,9 +19,9 @@ from safe_rl_gym.certificate.plants import (
 )
 from safe_rl_gym.learning.fitting import FIRST_CELL, REFITS, SPLITS
 from safe_rl_gym.learning.gaussian_process import SHORTEST, GaussianProcess
-from safe_rl_gym.learning.learner import Track
 from safe_rl_gym.learning.narrowing import FITTED, LOGGED, SEEN
 from safe_rl_gym.learning.parameter_set import ParameterSet
+from safe_rl_gym.learning.track import Track
 from safe_rl_gym.learning.watch import Watch
 from safe_rl_gym.numerics.arrays import Array, Indices
 from safe_rl_gym.plant.context import Context, Moment
