@@ -87,7 +87,7 @@ CASES = {
             "state_weights": [1, 0],
         },
     ),
-    # The rest were first tried once the code was final.
+    # The rest played no part in choosing any constant.
     "Arm, gravity": Case(
         arm, 0.05, [0.0012, 0.045], {"gain": 3.5}, [-1, 0], 100,
         {

@@ -238,3 +238,8 @@ def test_the_slice_moves():
 def test_a_plan_that_lacks_a_reading_is_still_followed(seed):
     record = played(seed)
     assert record.glitches and not (record.glitch_violations or record.failed)
+
+
+def test_a_set_that_grows_huge_is_given_up_before_rounding_spoils_it():
+    record = played(110_153)
+    assert record.doubted and not record.failed

@@ -119,11 +119,7 @@ class Estimator:
             self._beta, self.verdicts, senses.heard, senses.estimate,
         )  # fmt: skip
         senses.vague = senses.vague + 1 if found & VAGUE and np.isfinite(reading).all() else 0
-        huge = (
-            found & VAGUE
-            and (senses.estimate[1] > _HUGE * self._plant.scale[: self._plant.n])[~self._plant.roaming].any()
-        )
-        if found & LOST or huge or senses.vague > STEPS_TO_TRUST:
+        if found & LOST or senses.vague > STEPS_TO_TRUST or (found & VAGUE and self._is_huge(senses)):
             self._guess(senses, before)
             senses.adrift = True
             return found | LOST
@@ -168,6 +164,10 @@ class Estimator:
             )  # fmt: skip
         senses.foreseen = moment.context, state, outset
         return state, outset
+
+    def _is_huge(self, senses: Senses) -> bool:
+        plant = self._plant
+        return bool((senses.estimate[1] > _HUGE * plant.scale[: plant.n])[~plant.roaming].any())
 
     def _guess(self, senses: Senses, state: Array) -> None:
         plant, n = self._plant, self._plant.n
