@@ -108,6 +108,28 @@ class Problem:
         """Like `from_ode`, but `step(x, u, p)` returns the next state, and `dt` is only reported."""
         return cls(declare(step, False, dt, parameters, state_limits, action_limits, options), goal)
 
+    @classmethod
+    def from_mujoco(
+        cls,
+        source: Any,
+        dt: float | None = None,
+        uncertainty: float | Mapping[str, float] = 0.0,
+        *,
+        state_limits: Limits | Mapping[str, tuple[float, float]] | None = None,
+        action_limits: Limits | None = None,
+        goal: Goal | None = None,
+        **options: Unpack[Options],
+    ) -> "Problem":
+        """Describe rigid bodies out of contact by a MuJoCo environment, an `MjModel` or a path.
+
+        The state is [qpos, qvel], without the trees that have no actuator. Masses, inertias, armatures, damping and
+        gears are each known to within the share `uncertainty`. `dt` and the limits default to the source's, and
+        `state_limits` may name single states. The other keywords are those of `from_ode`.
+        """
+        from safe_rl_gym.rigid.declaring import declare_mujoco  # MuJoCo is an optional extra
+
+        return cls(declare_mujoco(source, dt, uncertainty, state_limits, action_limits, options), goal)
+
     @property
     def resting_action(self) -> Array:
         """(m,) what is taken to have been sent before a reset, where there is a `delay` or an `action_rate`."""

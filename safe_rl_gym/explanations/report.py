@@ -239,6 +239,7 @@ def _estimates(safeguards: Safeguards, box: Array, beta: float | None) -> list[s
         found.append(
             "What a switch in the equations adds by flipping within a step is an estimate, from sampled points."
         )
+    found += plant.declared.remarks
     return _bullets(*found, "Rounding in the certificate's own arithmetic is not bounded.")
 
 

@@ -111,6 +111,7 @@ class Declaration:
     backup: ca.Function | None  # x -> action
     state_from_observation: Callable[[Any], ArrayLike] | None
     state_names: tuple[str, ...]
+    remarks: tuple[str, ...] = ()  # what a constructor has searched or estimated, for the report
 
     @property
     def n_states(self) -> int:

@@ -41,7 +41,7 @@ _CHOICES = {
     "prior": ("nonlinear", "linear"),
     "simulate_measurement": (False, True),
 }
-_FULL_TURN = 2 * np.pi - 0.01  # so that limits typed as +-3.14 count
+FULL_TURN = 2 * np.pi - 0.01  # so that limits typed as +-3.14 count
 
 
 def declare(
@@ -53,7 +53,7 @@ def declare(
     action_limits: Limits | None,
     options: Options,
 ) -> Declaration:
-    _check_keywords(options)
+    check_keywords(options)
     if not (isinstance(dt, Real) and 0 < dt < np.inf):
         raise ProblemError(f"dt must be a positive number of seconds, got {dt!r}")
     state_low, state_high = as_limits(state_limits, "state_limits")
@@ -168,7 +168,7 @@ def needs_arguments(function: Callable[..., Any], count: int) -> bool:
     return False
 
 
-def _check_keywords(options: Options) -> None:
+def check_keywords(options: Options) -> None:
     for key in options.keys() - Options.__annotations__.keys():
         raise TypeError(
             f"unknown keyword {key!r}; the optional ones are {', '.join(Options.__annotations__)}"
@@ -185,7 +185,7 @@ def _check_keywords(options: Options) -> None:
 
 def _opened(angles: NDArray[np.bool_], low: Array, high: Array) -> tuple[Array, Array]:
     """An angle that wraps cannot leave limits that span a full turn."""
-    free = angles & (high - low >= _FULL_TURN)
+    free = angles & (high - low >= FULL_TURN)
     return np.where(free, -np.inf, low), np.where(free, np.inf, high)
 
 

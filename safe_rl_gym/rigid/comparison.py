@@ -1,0 +1,107 @@
+"""Comparing the equations with MuJoCo's own step, to choose a scheme and to bound its error."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from safe_rl_gym.errors import ProblemError
+from safe_rl_gym.numerics.arrays import Array
+from safe_rl_gym.plant.bounds import DEFAULT_MODEL_ERROR
+from safe_rl_gym.rigid.equations import Scheme
+from safe_rl_gym.rigid.region import Region, scatter
+from safe_rl_gym.rigid.simulator import Simulator, Steps
+from safe_rl_gym.rigid.uncertainty import Grouping
+
+MARGIN = 2  # times the largest error that was found
+_TOLERANCE = (
+    DEFAULT_MODEL_ERROR  # of a state's reach: a larger miss calls for lower speeds, or a dearer scheme
+)
+_HOPELESS = 0.2  # likewise
+_SPEED_SHARES = (1, 1 / 2, 1 / 4, 1 / 8)
+_POINTS, _MOST_DRAWS, _LEAST_POINTS = 1000, 8, 100
+_CLIMBS, _TRIES = 8, 400  # rounds of search around the worst points, and steps in each
+_BEYOND = (
+    0.05  # of a range: a step that ends further outside is never certified, so its error does not matter
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    scheme: Scheme
+    region: Region
+    error: Array  # (n,) with the margin
+    bulge: Array  # (joints,) likewise; see `Steps`
+    count: int  # of the steps that were compared
+
+
+class Comparison:
+    def __init__(self, simulator: Simulator, grouping: Grouping, rng: np.random.Generator) -> None:
+        self._simulator, self._rng = simulator, rng
+        self._factors = grouping.represent(simulator.factors)
+
+    def fit(self, schemes: Iterable[Scheme], widest: Region) -> Fit:
+        """The first scheme that is accurate, at the highest speeds at which it is. Failing that, the closest."""
+        sample = cache(lambda share: self._sample(widest.slowed(share)))
+        tried = []
+        for scheme in schemes:
+            for share in _SPEED_SHARES:
+                misses = self._misses(scheme, sample(share)).max(axis=0) / widest.reach
+                if misses.max() <= _TOLERANCE:
+                    return self._climb(scheme, widest.slowed(share), sample(share))
+                tried.append((misses, scheme, share))
+        # What no scheme removes is not worth a dearer one.
+        least = min(misses.max() for misses, _, _ in tried)
+        misses, scheme, share = next(each for each in tried if each[0].max() <= least + _TOLERANCE)
+        if not least <= _HOPELESS:
+            raise ProblemError(
+                f"the equations miss MuJoCo's step in {widest.names[misses.argmax()]} by {misses.max():.0%} of what a "
+                "full action does. Lower the model's timestep or the uncertainty, or look for a force that "
+                "from_mujoco does not know"
+            )
+        return self._climb(scheme, widest.slowed(share), sample(share))
+
+    def _sample(self, region: Region) -> Steps:
+        """Steps that stay about within the region. Most full actions would leave it, so some are eased."""
+        box, n, found = region.box, len(region.names), None
+        for _ in range(_MOST_DRAWS):
+            z = scatter(box, _POINTS, self._rng)
+            easing = np.minimum(self._rng.uniform(0, 2, (_POINTS, 1)), 1) ** 3
+            idle = region.idle_actions(z[:, :n])
+            z[:, n:] = idle + easing * (z[:, n:] - idle)
+            steps = _staying(self._simulator.step(z), region)
+            found = steps if found is None else found.joined(steps)
+            if len(found.z) >= _POINTS:
+                break
+        if found is None or len(found.z) < _LEAST_POINTS:
+            raise ProblemError(
+                "nearly every step of MuJoCo leaves the limits at once, so the equations cannot be compared with it: "
+                "lower dt, widen the limits, or check that the simulation is stable"
+            )
+        return found
+
+    def _misses(self, scheme: Scheme, steps: Steps) -> Array:
+        n = steps.following.shape[1]
+        predicted = scheme.step(steps.z[:, :n].T, steps.z[:, n:].T, self._factors[steps.plants].T).full().T
+        return np.nan_to_num(np.abs(predicted - steps.following), nan=np.inf)
+
+    def _climb(self, scheme: Scheme, region: Region, steps: Steps) -> Fit:
+        """Scattered points miss the peaks in many dimensions, so the worst are varied, some entries at a time."""
+        rng, box, misses = self._rng, region.box, self._misses(scheme, steps)
+        for _ in range(_CLIMBS):
+            worst = np.argsort(-np.hstack([misses, steps.bulge]), axis=0)[:2].ravel()
+            parents = steps.where(rng.choice(worst, _TRIES))
+            z = np.where(rng.random(parents.z.shape) < 0.2, scatter(box, _TRIES, rng), parents.z)
+            others = rng.integers(len(self._factors), size=_TRIES)
+            plants = np.where(rng.random(_TRIES) < 0.3, others, parents.plants)
+            found = _staying(self._simulator.step(z, plants), region)
+            if len(found.z):
+                steps, misses = steps.joined(found), np.vstack([misses, self._misses(scheme, found)])
+        return Fit(scheme, region, MARGIN * misses.max(axis=0), MARGIN * steps.bulge.max(axis=0), len(misses))
+
+
+def _staying(steps: Steps, region: Region) -> Steps:
+    low, high = region.operating
+    slack = _BEYOND * np.diff(region.box, axis=0)[0, : len(low)]
+    return steps.where(((low - slack <= steps.following) & (steps.following <= high + slack)).all(axis=1))
