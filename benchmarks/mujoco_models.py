@@ -49,12 +49,21 @@ def _file(name: str, frame_skip: int) -> Callable[[], gym.Env]:
     return lambda: gym.wrappers.TimeLimit(PlainEnv(MODELS / f"{name}.xml", frame_skip), EPISODE)
 
 
+def _light_arm() -> gym.Env:
+    """With little armature, a joint's inertia varies about thirtyfold with the pose. Each step is one frame."""
+    env = _file("arm", 1)()
+    env.unwrapped.model.dof_armature[:], env.unwrapped.model.opt.timestep = 0.1, 0.02
+    return env
+
+
+_ARM_GOAL = dict(enumerate([2.0, 1.2, -2.0, 1.5, 2.0, -1.5, 2.0]))
 # Each with the goal of its task.
 CASES = {
     "InvertedPendulum-v5": (_gymnasium("InvertedPendulum-v5"), {0: 0.8}),
     "InvertedDoublePendulum-v5": (_gymnasium("InvertedDoublePendulum-v5"), {0: 0.8}),
     "Reacher-v5": (_gymnasium("Reacher-v5"), {0: 2.0, 1: 2.5}),
-    "arm": (_file("arm", 10), dict(enumerate([2.0, 1.2, -2.0, 1.5, 2.0, -1.5, 2.0]))),
+    "arm": (_file("arm", 10), _ARM_GOAL),
+    "light-arm": (_light_arm, _ARM_GOAL),
 }
 
 

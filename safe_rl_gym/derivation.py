@@ -54,6 +54,7 @@ _GENTLE_WEIGHTS = (0.02, 0.1)  # on the states that tell equilibria apart, and o
 _RESTS_TRIED, _FENCED_RESTS = 6, 40
 _AT_GOAL = 0.02  # in scales
 _ENOUGH = 0.8  # the share of those from which a regulator must be certified, for no other to be tried
+_WEIGHTS_TRIED_IN_MOTION, _ENOUGH_IN_MOTION = 12, 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -279,10 +280,14 @@ def _places(plant: Plant, error_share: float, rng: np.random.Generator) -> list[
 
 def _rests(plant: Plant) -> Array:
     """A few states at rest: at the goal, and the others that are furthest from the limits."""
+    inner = _inner_rests(plant)
+    return np.vstack([plant.anchor, inner[:: -(-len(inner) // (_RESTS_TRIED - 1)) or 1]])[:, : plant.n]
+
+
+def _inner_rests(plant: Plant) -> Array:
     z = plant.equilibria
     room = (np.minimum(z - plant.low, plant.high - z) / plant.scale).min(axis=1)
-    inner = z[np.argsort(-room)[: max(1, 2 * len(z) // 3)]]
-    return np.vstack([plant.anchor, inner[:: -(-len(inner) // (_RESTS_TRIED - 1)) or 1]])[:, : plant.n]
+    return z[np.argsort(-room)[: max(1, 2 * len(z) // 3)]]
 
 
 def _best_regulators(places: list[Linearised], rests: Array) -> tuple[list[Backup], bool, int]:
@@ -290,7 +295,13 @@ def _best_regulators(places: list[Linearised], rests: Array) -> tuple[list[Backu
     bounds, plant = places[0].bounds, places[0].plant
     given = plant.declared.backup_gain is not None
     candidates = [None] if given else next(filter(None, map(ranked_weights, places[:4])), [])
-    designs = itertools.tee(regulators(places, weights, 0) for weights in candidates[:_WEIGHTS_TRIED])
+    tried, enough = _WEIGHTS_TRIED, _ENOUGH
+    if hints := plant.declared.hints:  # a regulator that holds a plant at rest may still not let it move
+        rests = np.vstack(
+            [rests, np.resize(_inner_rests(plant)[:, : plant.n], hints.shoves.shape) + hints.shoves]
+        )
+        tried, enough = _WEIGHTS_TRIED_IN_MOTION, _ENOUGH_IN_MOTION
+    designs = itertools.tee(regulators(places, weights, 0) for weights in candidates[:tried])
 
     def best_of(families: Iterator[list[Backup]], probed: bool) -> tuple[list[Backup], bool, int]:
         best, most = list[Backup](), 0
@@ -298,10 +309,10 @@ def _best_regulators(places: list[Linearised], rests: Array) -> tuple[list[Backu
             count = Safeguards(bounds, tuple(family), probed, False).certifies(rests).sum() if family else 0
             if count > most:
                 best, most = family, count
-            if count >= _ENOUGH * len(rests):
+            if count >= enough * len(rests):
                 break
         return best, probed, most
 
     found = best_of(designs[0], False)
-    may_probe = found[2] < _ENOUGH * len(rests) and not plant.roaming.any()
+    may_probe = found[2] < enough * len(rests) and not plant.roaming.any()
     return other if may_probe and (other := best_of(designs[1], True))[2] > found[2] + 1 else found

@@ -113,7 +113,8 @@ class Bounds:
             roaming=self.roaming,
             assumed=plant.assumed,
             places=plant.settable & ~self.parked & declared.fence_reads[:, :n].any(axis=0),
-            settable=plant.settable & ~plant.shiftable,
+            settable=(plant.settable & ~plant.shiftable)
+            * (declared.hints.anchor_weights if declared.hints else 1),
         )
         scene, sensors = plant.scene(self.tick.stride), plant.sensors
         bulges = bool(declared.delay and scene.swept.any())

@@ -69,6 +69,14 @@ class Readings:
 
 
 @dataclass(frozen=True, eq=False)
+class Hints:
+    """From a constructor that knows its kind of plant. They only guide the choice among backups."""
+
+    shoves: Array  # (count, n) a regulator is tried from rests with these added, too
+    anchor_weights: Array  # (n,) how much each state counts in finding the nearest regulator
+
+
+@dataclass(frozen=True, eq=False)
 class Declaration:
     """The checked form of the user's arguments; see `Options`. None means "derive it"."""
 
@@ -112,6 +120,7 @@ class Declaration:
     state_from_observation: Callable[[Any], ArrayLike] | None
     state_names: tuple[str, ...]
     remarks: tuple[str, ...] = ()  # what a constructor has searched or estimated, for the report
+    hints: Hints | None = None
 
     @property
     def n_states(self) -> int:

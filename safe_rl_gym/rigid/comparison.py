@@ -1,6 +1,7 @@
 """Comparing the equations with MuJoCo's own step, to choose a scheme and to bound its error."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -8,17 +9,15 @@ import numpy as np
 
 from safe_rl_gym.errors import ProblemError
 from safe_rl_gym.numerics.arrays import Array
-from safe_rl_gym.plant.bounds import DEFAULT_MODEL_ERROR
 from safe_rl_gym.rigid.equations import Scheme
 from safe_rl_gym.rigid.region import Region, scatter
 from safe_rl_gym.rigid.simulator import Simulator, Steps
 from safe_rl_gym.rigid.uncertainty import Grouping
 
 MARGIN = 2  # times the largest error that was found
-_TOLERANCE = (
-    DEFAULT_MODEL_ERROR  # of a state's reach: a larger miss calls for lower speeds, or a dearer scheme
-)
-_HOPELESS = 0.2  # likewise
+# In shares of a state's reach. A larger miss calls for lower speeds, or for a dearer scheme. An error at a joint with
+# no actuator is undone only through the others, so a plant that balances is held to far less.
+_TOLERANCE, _BALANCING_TOLERANCE, _HOPELESS = 0.01, 5e-5, 0.2
 _SPEED_SHARES = (1, 1 / 2, 1 / 4, 1 / 8)
 _POINTS, _MOST_DRAWS, _LEAST_POINTS = 1000, 8, 100
 _CLIMBS, _TRIES = 8, 400  # rounds of search around the worst points, and steps in each
@@ -36,24 +35,32 @@ class Fit:
     count: int  # of the steps that were compared
 
 
+def tolerance(region: Region) -> float:
+    return _TOLERANCE if region.source.is_fully_actuated else _BALANCING_TOLERANCE
+
+
 class Comparison:
     def __init__(self, simulator: Simulator, grouping: Grouping, rng: np.random.Generator) -> None:
         self._simulator, self._rng = simulator, rng
         self._factors = grouping.represent(simulator.factors)
 
-    def fit(self, schemes: Iterable[Scheme], widest: Region) -> Fit:
-        """The first scheme that is accurate, at the highest speeds at which it is. Failing that, the closest."""
-        sample = cache(lambda share: self._sample(widest.slowed(share)))
-        tried = []
-        for scheme in schemes:
-            for share in _SPEED_SHARES:
-                misses = self._misses(scheme, sample(share)).max(axis=0) / widest.reach
-                if misses.max() <= _TOLERANCE:
-                    return self._climb(scheme, widest.slowed(share), sample(share))
-                tried.append((misses, scheme, share))
+    def fit(self, schemes: Sequence[Scheme], widest: Region) -> Fit:
+        """The first choice that is accurate, and failing that the closest.
+
+        A plant that balances needs its speed, so it takes a dearer scheme first. Any other slows down first.
+        """
+        sample, tried = cache(lambda share: self._sample(widest.slowed(share))), []
+        choices, allowed = list(itertools.product(schemes, _SPEED_SHARES)), tolerance(widest)
+        if not widest.source.is_fully_actuated:
+            choices.sort(key=lambda choice: -choice[1])
+        for scheme, share in choices:
+            misses = self._misses(scheme, sample(share)).max(axis=0) / widest.reach
+            if misses.max() <= allowed:
+                return self._climb(scheme, widest.slowed(share), sample(share))
+            tried.append((misses, scheme, share))
         # What no scheme removes is not worth a dearer one.
         least = min(misses.max() for misses, _, _ in tried)
-        misses, scheme, share = next(each for each in tried if each[0].max() <= least + _TOLERANCE)
+        misses, scheme, share = next(each for each in tried if each[0].max() <= least + allowed)
         if not least <= _HOPELESS:
             raise ProblemError(
                 f"the equations miss MuJoCo's step in {widest.names[misses.argmax()]} by {misses.max():.0%} of what a "

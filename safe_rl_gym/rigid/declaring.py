@@ -15,9 +15,10 @@ from safe_rl_gym.plant.choices import as_choices, limits_of
 from safe_rl_gym.plant.declaration import Declaration, Options
 from safe_rl_gym.plant.declaring import FULL_TURN, check_keywords, declare
 from safe_rl_gym.plant.sizes import MAX_ACTIONS, MAX_STATES
-from safe_rl_gym.rigid.comparison import MARGIN, Comparison, Fit
+from safe_rl_gym.rigid.comparison import MARGIN, Comparison, Fit, tolerance
 from safe_rl_gym.rigid.contacts import check_clear
 from safe_rl_gym.rigid.equations import Equations
+from safe_rl_gym.rigid.hints import find_hints
 from safe_rl_gym.rigid.readout import Readout, find_readout, try_out
 from safe_rl_gym.rigid.region import (
     NamedLimits,
@@ -34,7 +35,7 @@ from safe_rl_gym.rigid.support import check_support
 from safe_rl_gym.rigid.uncertainty import Grouping, Uncertainty, find_quantities, group
 
 _SEED = 0
-_NEGLIGIBLE = 5e-4  # of a state's reach: what the quantities that get no parameter may add to a step
+_NEGLIGIBLE = 0.1  # of the tolerance: what the quantities that get no parameter may add to a step
 _POINTS = 200  # at which their effects are compared
 
 
@@ -71,7 +72,8 @@ def declare_mujoco(
         readable = {"the derived range": region.operating, "the observation's clip": readout.readable}
         region = replace(region, operating=overlap(source, readable))
     points = rng.uniform(*region.box, (_POINTS, n + source.model.nu))
-    grouping = group(quantities, equations.derivative, points, _NEGLIGIBLE * region.reach / source.dt)
+    negligible = _NEGLIGIBLE * tolerance(region) * region.reach / source.dt
+    grouping = group(quantities, equations.derivative, points, negligible)
     fit = Comparison(simulator, grouping, rng).fit(equations.schemes(), region)
 
     clear = {"the joint's range, less what it overshoots within a step,": stops(source, fit.bulge)}
@@ -98,7 +100,8 @@ def declare_mujoco(
         model, fit.scheme.continuous, source.dt, grouping.ranges,
         (state_range[0], state_range[1]), (actions[0], actions[1]), derived,
     )  # fmt: skip
-    return replace(declared, remarks=tuple(_remarks(source, fit, grouping, pairs, readout)))
+    remarks = tuple(_remarks(source, fit, grouping, pairs, readout))
+    return replace(declared, remarks=remarks, hints=find_hints(fit.region, equations.derivative, rng))
 
 
 def _action_limits(source: Source, given: Limits | None, options: Options) -> Array:

@@ -1,6 +1,7 @@
 """The forces at the joints, and MuJoCo's integrators, as functions of (state, action, factors)."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,10 @@ from safe_rl_gym.rigid.links import find_links
 from safe_rl_gym.rigid.source import Source
 from safe_rl_gym.rigid.uncertainty import Quantity
 
+Pair = tuple[Symbolic, Symbolic]
+_BLOCKS = (1, 2, 4, 8)
 _SMALL_GRAPH = 1500  # operations, up to which an exact step costs too little to be worth approximating
+_LARGEST_GRAPH = 10_000  # beyond which compiling its enclosure takes minutes
 _FINER = 3  # times MuJoCo's steps, with which Runge and Kutta's method stands for the true flow
 
 
@@ -32,6 +36,7 @@ class Equations:
 
     def __init__(self, source: Source, quantities: Sequence[Quantity], actions: Array) -> None:
         self._source, self._actions, self._count = source, actions, len(source.joints)
+        self._h = float(source.model.opt.timestep)
         self._x, self._u = ca.SX.sym("x", 2 * self._count), ca.SX.sym("u", actions.shape[1])
         self._factors = ca.SX.sym("factors", len(quantities))
         self._places = {(each.field, each.entry): place for place, each in enumerate(quantities)}
@@ -48,20 +53,26 @@ class Equations:
         force = self._forces(q, v)[0] - self._bias(q, v, self._factors)
         return self._function(ca.vertcat(v, Factored(self._mass(q, self._factors)).solve(force)))
 
-    def schemes(self) -> Iterator[Scheme]:
-        """The cheapest first. The last is MuJoCo's own, but for the Coriolis slopes of its `implicit`."""
+    def schemes(self) -> list[Scheme]:
+        """The cheapest first. Frame by frame, a step is MuJoCo's own, but for the Coriolis slopes of its `implicit`."""
         frames, own = self._source.frames, "follow MuJoCo's integrator frame by frame"
+        size, found = frames * self.derivative.n_instructions(), []
         if self._source.integrator == "RK4":
-            yield Scheme(self.derivative, True, self._runge_kutta(_FINER * frames), "are in continuous time")
-            yield Scheme(exact := self._runge_kutta(frames), False, exact, own)
-            return
-        large, blocks = frames * self.derivative.n_instructions() > _SMALL_GRAPH, 1
-        while large and 2 * blocks <= frames:
-            wording = f"hold the mass matrix and the bias forces for up to {-(-frames // blocks)} frames"
-            for corrected in (False, True)[blocks > 1 : 1 + (2 * blocks < frames)]:
-                yield Scheme(step := self._euler(blocks, corrected), False, step, wording)
-            blocks *= 2
-        yield Scheme(exact := self._euler(frames, False), False, exact, own)
+            found.append(
+                Scheme(self.derivative, True, self._runge_kutta(_FINER * frames), "are in continuous time")
+            )
+            if 4 * size <= _LARGEST_GRAPH:
+                found.append(Scheme(step := self._runge_kutta(frames), False, step, own))
+            return found
+        if size <= _LARGEST_GRAPH or frames == 1:
+            found.append(Scheme(step := self._euler(frames, False, self._frames), False, step, own))
+        ways = {"acceleration": self._leap, "mass matrix and the bias forces": self._frames}
+        for blocks, corrected, held in itertools.product(_BLOCKS, (False, True), ways):
+            if size > _SMALL_GRAPH and 2 * blocks <= frames and (corrected or blocks == 1):
+                wording = f"hold the {held} for up to {-(-frames // blocks)} frames"
+                found.append(Scheme(step := self._euler(blocks, corrected, ways[held]), False, step, wording))
+        found.sort(key=lambda scheme: scheme.step.n_instructions())
+        return found[:1] + [scheme for scheme in found[1:] if scheme.step.n_instructions() <= _LARGEST_GRAPH]
 
     def _runge_kutta(self, count: int) -> ca.Function:
         x, h, held = self._x, self._source.dt / count, (self._u, self._factors)
@@ -72,36 +83,37 @@ class Equations:
             x = x + h / 6 * (k1 + 2 * (k2 + k3) + self.derivative(x + h * k3, *held))
         return self._function(x)
 
-    def _euler(self, blocks: int, corrected: bool) -> ca.Function:
+    def _euler(self, blocks: int, corrected: bool, advance: Callable[..., Pair]) -> ca.Function:
         """The rigid bodies' terms are taken once for each block of frames, where its middle is expected.
 
-        If `corrected`, a first pass to that middle gives the speeds for the bias forces.
+        If `corrected`, a first pass gives the speeds there for the bias forces.
         """
         q, v = self._halves(self._x)
         for count in map(len, np.array_split(np.arange(self._source.frames), blocks)):
-            middle = q + (count - 1) / 2 * self._source.model.opt.timestep * v
+            middle = q + (count - 1) / 2 * self._h * v
             mass, bias = self._mass(middle, self._factors), self._bias(middle, v, self._factors)
             if corrected:
-                before = self._frames(q, v, mass, bias, (count - 1) // 2)
-                after = self._frames(*before, mass, bias, 1 - count % 2)
-                bias = self._bias(middle, (before[1] + after[1]) / 2, self._factors)
-            q, v = self._frames(q, v, mass, bias, count)
+                change = self._leap(q, v, mass, bias, count)[1] - v
+                bias = self._bias(middle, v + (count - 1) / (2 * count) * change, self._factors)
+            q, v = advance(q, v, mass, bias, count)
         return self._function(ca.vertcat(q, v))
 
-    def _frames(
-        self, q: Symbolic, v: Symbolic, mass: Symbolic, bias: Symbolic, count: int
-    ) -> tuple[Symbolic, Symbolic]:
-        source, h = self._source, self._source.model.opt.timestep
+    def _frames(self, q: Symbolic, v: Symbolic, mass: Symbolic, bias: Symbolic, count: int) -> Pair:
         for _ in range(count):
-            force, servo_damping = self._forces(q, v)
-            implicit = self._damping + servo_damping
-            if source.integrator == "EULER":
-                implicit = self._damping * source.has("EULERDAMP")
-            v = v + h * Factored(mass + h * ca.diag(implicit)).solve(force - bias)
-            q = q + h * v
+            q, v = self._leap(q, v, mass, bias, 1)
         return q, v
 
-    def _forces(self, q: Symbolic, v: Symbolic) -> tuple[Symbolic, Symbolic]:
+    def _leap(self, q: Symbolic, v: Symbolic, mass: Symbolic, bias: Symbolic, count: int) -> Pair:
+        """So many frames at the acceleration of their middle. One frame is exactly MuJoCo's."""
+        h, lead = self._h, (count - 1) / 2 * self._h
+        force, servo_damping = self._forces(q + lead * v, v)
+        damping = implicit = self._damping + servo_damping
+        if self._source.integrator == "EULER":
+            implicit = self._damping * self._source.has("EULERDAMP")
+        acceleration = Factored(mass + ca.diag(h * implicit + lead * damping)).solve(force - bias)
+        return q + count * h * v + count * (count + 1) / 2 * h**2 * acceleration, v + count * h * acceleration
+
+    def _forces(self, q: Symbolic, v: Symbolic) -> Pair:
         """Of the actuators, springs and dampers; and how fast the actuators' force falls with the speed."""
         source, model, joints = self._source, self._source.model, self._source.joints
         driving, damping = ca.SX.zeros(self._count), ca.SX.zeros(self._count)
@@ -114,7 +126,7 @@ class Equations:
         stiffness = model.jnt_stiffness[joints] * source.has("SPRING", "PASSIVE")
         return driving - ca.SX(stiffness) * (q - model.qpos_spring[joints]) - self._damping * v, damping
 
-    def _actuator(self, index: int, position: Symbolic, speed: Symbolic) -> tuple[Symbolic, Symbolic]:
+    def _actuator(self, index: int, position: Symbolic, speed: Symbolic) -> Pair:
         """Its force at the joint, and that force's slope along the speed. A clip that cannot bind is left out."""
         model, control, reached = self._source.model, self._u[index], self._actions[:, index]
         gear = float(model.actuator_gear[index, 0]) * self._factor("actuator_gear", index)
@@ -140,7 +152,7 @@ class Equations:
         values = getattr(self._source.model, field)
         return ca.vcat([float(values[joint]) * self._factor(field, joint) for joint in self._source.joints])
 
-    def _halves(self, x: Symbolic) -> tuple[Symbolic, Symbolic]:
+    def _halves(self, x: Symbolic) -> Pair:
         return x[: self._count], x[self._count :]
 
     def _function(self, result: Symbolic) -> ca.Function:

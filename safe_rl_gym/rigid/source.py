@@ -34,6 +34,10 @@ class Source:
         trees = self.model.dof_treeid
         return np.flatnonzero(np.isin(trees, trees[self.model.actuator_trnid[:, 0]]))
 
+    @property
+    def is_fully_actuated(self) -> bool:
+        return bool(np.isin(self.joints, self.model.actuator_trnid[:, 0]).all())
+
     @cached_property
     def hinges(self) -> np.ndarray:
         return np.asarray(self.model.jnt_type[self.joints] == int(mujoco.mjtJoint.mjJNT_HINGE))
