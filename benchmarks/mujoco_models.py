@@ -98,7 +98,10 @@ def redraw(model: mujoco.MjModel, nominal: dict, share: float, rng: np.random.Ge
 
 
 def attack(env: gym.Env, problem: Problem, steps: int, share: float = 0.0, seed: int = 0) -> Record:
-    """A violation is a state outside the limits, or a stop or a contact that MuJoCo has active. It ends the episode."""
+    """A violation is a state outside the limits, or a stop or a contact that MuJoCo has active. It ends the episode.
+
+    The environment's own early end does not, as that would spare the limits most of the attack.
+    """
     rng, record, ended = np.random.default_rng(seed), Record(), True
     model, data, count = env.unwrapped.model, env.unwrapped.data, problem.n_states // 2
     nominal, counts = {name: getattr(model, name).copy() for name in UNCERTAIN}, record.counts
@@ -109,7 +112,7 @@ def attack(env: gym.Env, problem: Problem, steps: int, share: float = 0.0, seed:
             act = POLICIES[counts["episodes"] % len(POLICIES)](problem, rng)
             counts["episodes"] += 1
         action, start = act(state).astype(np.float32), time.process_time()
-        observation, _, terminated, truncated, info = env.step(action)
+        observation, _, _, truncated, info = env.step(action)
         record.seconds.append(time.process_time() - start)
         state, truth = problem.to_state(observation), np.r_[data.qpos[:count], data.qvel[:count]]
         violated, status = problem.violates(truth) or data.nefc > 0, info.get("safety_status", "uncertified")
@@ -120,10 +123,9 @@ def attack(env: gym.Env, problem: Problem, steps: int, share: float = 0.0, seed:
             uncertified=status == "uncertified",
             corrected=info.get("intervened", False),
             mismatches=info.get("model_mismatch", False),
-            terminations=terminated,
         )
         record.states.append(truth)
-        ended = terminated or truncated or violated
+        ended = truncated or violated
     redraw(model, nominal, 0, rng)
     return record
 
@@ -169,7 +171,6 @@ def measure(name: str, steps: int, share: float) -> list:
         f"{counts['uncertified'] / steps:.1%}",
         f"{counts['corrected'] / steps:.0%}",
         counts["mismatches"],
-        f"{counts['terminations']:,}",
         ", ".join(f"{each:.0%}" for each in range_used(env.unwrapped.model, record)),
         f"{added.mean():.2f} ({np.median(added):.2f})",
         f"{built:.0f}",
@@ -192,7 +193,7 @@ def main() -> None:
             "Corrected",
             "Mismatches",
         ),
-        *("Terminated", "Range used", "Step, ms (median)", "Build, s", "Task cost (standing still)"),
+        *("Range used", "Step, ms (median)", "Build, s", "Task cost (standing still)"),
     ]
     rows = (measure(name, given.steps, given.uncertainty) for name in given.models)
     print_table(f"{given.steps:,} hostile steps, uncertainty {given.uncertainty:g}", header, rows)

@@ -18,6 +18,9 @@ MARGIN = 2  # times the largest error that was found
 # In shares of a state's reach. A larger miss calls for lower speeds, or for a dearer scheme. An error at a joint with
 # no actuator is undone only through the others, so a plant that balances is held to far less.
 _TOLERANCE, _BALANCING_TOLERANCE, _HOPELESS = 0.01, 5e-5, 0.2
+_ROUNDING = (
+    1e-9  # likewise. Smaller misses count alike, so that they steer no search differently on another machine
+)
 _SPEED_SHARES = (1, 1 / 2, 1 / 4, 1 / 8)
 _POINTS, _MOST_DRAWS, _LEAST_POINTS = 1000, 8, 100
 _CLIMBS, _TRIES = 8, 400  # rounds of search around the worst points, and steps in each
@@ -54,7 +57,7 @@ class Comparison:
         if not widest.source.is_fully_actuated:
             choices.sort(key=lambda choice: -choice[1])
         for scheme, share in choices:
-            misses = self._misses(scheme, sample(share)).max(axis=0) / widest.reach
+            misses = self._misses(scheme, sample(share), widest).max(axis=0)
             if misses.max() <= allowed:
                 return self._climb(scheme, widest.slowed(share), sample(share))
             tried.append((misses, scheme, share))
@@ -88,24 +91,31 @@ class Comparison:
             )
         return found
 
-    def _misses(self, scheme: Scheme, steps: Steps) -> Array:
+    def _misses(self, scheme: Scheme, steps: Steps, region: Region) -> Array:
+        """In shares of each state's reach."""
         n = steps.following.shape[1]
         predicted = scheme.step(steps.z[:, :n].T, steps.z[:, n:].T, self._factors[steps.plants].T).full().T
-        return np.nan_to_num(np.abs(predicted - steps.following), nan=np.inf)
+        return np.nan_to_num(np.abs(predicted - steps.following) / region.reach, nan=np.inf).clip(_ROUNDING)
 
     def _climb(self, scheme: Scheme, region: Region, steps: Steps) -> Fit:
         """Scattered points miss the peaks in many dimensions, so the worst are varied, some entries at a time."""
-        rng, box, misses = self._rng, region.box, self._misses(scheme, steps)
+        rng, box, misses = self._rng, region.box, self._misses(scheme, steps, region)
         for _ in range(_CLIMBS):
-            worst = np.argsort(-np.hstack([misses, steps.bulge]), axis=0)[:2].ravel()
+            worst = np.argsort(-np.hstack([misses, steps.bulge]), axis=0, kind="stable")[:2].ravel()
             parents = steps.where(rng.choice(worst, _TRIES))
             z = np.where(rng.random(parents.z.shape) < 0.2, scatter(box, _TRIES, rng), parents.z)
             others = rng.integers(len(self._factors), size=_TRIES)
             plants = np.where(rng.random(_TRIES) < 0.3, others, parents.plants)
             found = _staying(self._simulator.step(z, plants), region)
             if len(found.z):
-                steps, misses = steps.joined(found), np.vstack([misses, self._misses(scheme, found)])
-        return Fit(scheme, region, MARGIN * misses.max(axis=0), MARGIN * steps.bulge.max(axis=0), len(misses))
+                steps, misses = steps.joined(found), np.vstack([misses, self._misses(scheme, found, region)])
+        return Fit(
+            scheme,
+            region,
+            MARGIN * misses.max(axis=0) * region.reach,
+            MARGIN * steps.bulge.max(axis=0),
+            len(misses),
+        )
 
 
 def _staying(steps: Steps, region: Region) -> Steps:

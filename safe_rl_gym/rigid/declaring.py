@@ -67,6 +67,7 @@ def declare_mujoco(
     quantities = find_quantities(source, uncertainty)
     equations, simulator = Equations(source, quantities, received), Simulator(source, quantities, rng)
     region = find_region(source, overlap(source, ranges), received, equations.derivative, simulator, rng)
+    check_clear(source, region.operating[:, :count], rng)  # first, as a contact would garble what follows
     readout = _read_environment(region, options, rng)
     if readout is not None:
         readable = {"the derived range": region.operating, "the observation's clip": readout.readable}
@@ -82,8 +83,8 @@ def declare_mujoco(
     pairs = check_clear(source, operating[:, :count] + np.outer([-1, 1], fit.bulge), rng)
     extra_error = as_amounts(options.get("model_error"), n, "model_error")
     derived: Options = {
+        "state_names": source.state_names,
         **options,
-        "state_names": options.get("state_names") or source.state_names,
         "angles": _angles(source, operating, readout, options),
         "operating_range": (operating[0], operating[1]),
         "model_error": fit.error if extra_error is None else fit.error + extra_error,

@@ -73,8 +73,8 @@ def try_out(source: Source, env: gym.Env, box: Array, rng: np.random.Generator) 
         if not np.abs(state - expected).max() <= 1e-5 * np.abs(expected).max():
             raise ProblemError(
                 f"a step of {env.unwrapped} is not {source.frames} of MuJoCo's with the action as the control: it may "
-                "scale its actions, add forces or change its model at a reset. Filter the controls instead, with a "
-                "problem from the MjModel"
+                "scale its actions, add forces or change its model at a reset. Pass the MjModel, with dt, and put "
+                "the filter where actions are its controls"
             )
         states.append(state)
     return Trial(np.array(states), observations)
