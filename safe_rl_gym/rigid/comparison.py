@@ -23,7 +23,9 @@ _ROUNDING = (
 )
 _SPEED_SHARES = (1, 1 / 2, 1 / 4, 1 / 8)
 _POINTS, _MOST_DRAWS, _LEAST_POINTS = 1000, 8, 100
-_CLIMBS, _TRIES = 8, 400  # rounds of search around the worst points, and steps in each
+_MOST_ROUNDS, _TRIES = 150, 300  # of the search around the worst points, and steps in each
+_PATIENCE, _GROWTH = 12, 1.05  # it ends after so many rounds in which no peak has grown by this factor
+_REDRAWN, _NUDGED, _NUDGE = 0.15, 0.3, 0.1  # shares of a point's entries, and of their ranges
 _BEYOND = (
     0.05  # of a range: a step that ends further outside is never certified, so its error does not matter
 )
@@ -98,24 +100,34 @@ class Comparison:
         return np.nan_to_num(np.abs(predicted - steps.following) / region.reach, nan=np.inf).clip(_ROUNDING)
 
     def _climb(self, scheme: Scheme, region: Region, steps: Steps) -> Fit:
-        """Scattered points miss the peaks in many dimensions, so the worst are varied, some entries at a time."""
-        rng, box, misses = self._rng, region.box, self._misses(scheme, steps, region)
-        for _ in range(_CLIMBS):
-            worst = np.argsort(-np.hstack([misses, steps.bulge]), axis=0, kind="stable")[:2].ravel()
-            parents = steps.where(rng.choice(worst, _TRIES))
-            z = np.where(rng.random(parents.z.shape) < 0.2, scatter(box, _TRIES, rng), parents.z)
-            others = rng.integers(len(self._factors), size=_TRIES)
-            plants = np.where(rng.random(_TRIES) < 0.3, others, parents.plants)
-            found = _staying(self._simulator.step(z, plants), region)
+        """Scattered points miss the peaks in many dimensions, so the worst are varied until no peak grows."""
+        scores, count = np.hstack([self._misses(scheme, steps, region), steps.bulge]), len(steps.z)
+        peaks, calm = scores.max(axis=0), 0
+        for _ in range(_MOST_ROUNDS):
+            worst = np.unique(np.argsort(-scores, axis=0, kind="stable")[:3])
+            steps, scores = steps.where(worst), scores[worst]
+            found = _staying(self._vary(steps, region.box), region)
             if len(found.z):
-                steps, misses = steps.joined(found), np.vstack([misses, self._misses(scheme, found, region)])
-        return Fit(
-            scheme,
-            region,
-            MARGIN * misses.max(axis=0) * region.reach,
-            MARGIN * steps.bulge.max(axis=0),
-            len(misses),
+                new = np.hstack([self._misses(scheme, found, region), found.bulge])
+                steps, scores, count = steps.joined(found), np.vstack([scores, new]), count + len(new)
+            if (scores.max(axis=0) > _GROWTH * peaks).any():
+                peaks, calm = scores.max(axis=0), 0
+            elif (calm := calm + 1) == _PATIENCE:
+                break
+        misses, bulge = np.split(MARGIN * scores.max(axis=0), [len(region.reach)])
+        return Fit(scheme, region, misses * region.reach, bulge, count)
+
+    def _vary(self, steps: Steps, box: Array) -> Steps:
+        rng = self._rng
+        parents = steps.where(rng.integers(len(steps.z), size=_TRIES))
+        chance, nudges = (
+            rng.random(parents.z.shape),
+            rng.normal(0, _NUDGE * (box[1] - box[0]), parents.z.shape),
         )
+        z = np.clip(parents.z + (chance > 1 - _NUDGED) * nudges, box[0], box[1])
+        z = np.where(chance < _REDRAWN * rng.random((_TRIES, 1)), scatter(box, _TRIES, rng), z)
+        others = rng.integers(len(self._factors), size=_TRIES)
+        return self._simulator.step(z, np.where(rng.random(_TRIES) < _NUDGED, others, parents.plants))
 
 
 def _staying(steps: Steps, region: Region) -> Steps:

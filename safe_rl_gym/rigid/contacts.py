@@ -70,7 +70,11 @@ def check_clear(source: Source, positions: Array, rng: np.random.Generator) -> i
         return [mujoco.mj_geomDistance(model, data, *pair, 4 * far, None) - pairs[pair] for pair in chosen]
 
     poses = np.vstack(
-        [np.clip(model.qpos0, *box), scatter(box, _POSES, rng), rng.uniform(*box, (_POSES, model.nq))]
+        [
+            np.clip(model.qpos0, *box),
+            scatter(box, _POSES, rng),
+            rng.uniform(box[0], box[1], (_POSES, model.nq)),
+        ]
     )
     for pair, found in zip(pairs, np.transpose([gaps(pose, *pairs) for pose in poses]), strict=True):
         _check_not_mocap(source, pair)

@@ -72,7 +72,7 @@ def declare_mujoco(
     if readout is not None:
         readable = {"the derived range": region.operating, "the observation's clip": readout.readable}
         region = replace(region, operating=overlap(source, readable))
-    points = rng.uniform(*region.box, (_POINTS, n + source.model.nu))
+    points = rng.uniform(region.box[0], region.box[1], (_POINTS, n + source.model.nu))
     negligible = _NEGLIGIBLE * tolerance(region) * region.reach / source.dt
     grouping = group(quantities, equations.derivative, points, negligible)
     fit = Comparison(simulator, grouping, rng).fit(equations.schemes(), region)

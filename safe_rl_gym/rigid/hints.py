@@ -34,7 +34,7 @@ def _pose_weights(region: Region, derivative: ca.Function, rng: np.random.Genera
         found = slopes(states.T, region.idle_actions(states).T, np.ones(inputs[2].numel()))
         return np.asarray(found.full().T.reshape(len(poses), count, -1))
 
-    poses, others = rng.uniform(*region.box[:, :count], (2, _POSES, count))
+    poses, others = rng.uniform(region.box[0, :count], region.box[1, :count], (2, _POSES, count))
     inverse, weights = np.linalg.pinv(responses(poses)), []
     for moved in np.eye(count, dtype=bool):
         ratios = np.abs(np.linalg.eigvals(responses(np.where(moved, others, poses)) @ inverse))

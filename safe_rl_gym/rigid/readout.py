@@ -108,7 +108,7 @@ def _line(column: Array, values: Array) -> tuple[float, float, Array] | None:
     if whole.sum() < _STEPS // 20 or not np.ptp(column[whole]):
         return None
     tolerance = _SAME * np.abs(values).max()
-    for gain, offset in [(1.0, 0.0), np.polyfit(column[whole], values[whole], 1)]:
+    for gain, offset in [(1.0, 0.0), tuple(np.polyfit(column[whole], values[whole], 1))]:
         read = gain * column + offset
         if np.abs(read - np.clip(values, read.min(), read.max())).max() <= tolerance:
             clipped = [values.min() < read.min() - tolerance, values.max() > read.max() + tolerance]

@@ -26,7 +26,7 @@ class Steps(NamedTuple):
         return Steps(*(part[chosen] for part in self))
 
     def joined(self, other: "Steps") -> "Steps":
-        return Steps(*map(np.concatenate, zip(self, other, strict=True)))
+        return Steps(*(np.concatenate(parts) for parts in zip(self, other, strict=True)))
 
 
 class Simulator:

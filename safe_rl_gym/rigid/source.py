@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, SupportsInt
 
 import gymnasium as gym
 import mujoco
@@ -47,7 +47,7 @@ class Source:
         names = [self.name("joint", joint) for joint in self.joints]
         return [*names, *(f"{name} speed" for name in names)]
 
-    def name(self, kind: str, index: int) -> str:
+    def name(self, kind: str, index: SupportsInt) -> str:
         return str(getattr(self.model, kind)(int(index)).name or f"{kind} {index}")
 
     def has(self, *features: str) -> bool:

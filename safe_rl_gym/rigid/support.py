@@ -45,14 +45,14 @@ def check_support(source: Source) -> None:
 def _of_structure(source: Source) -> Iterator[str]:
     model, joint, transmission = source.model, mujoco.mjtJoint, mujoco.mjtTrn
     for kind, word in [(joint.mjJNT_FREE, "free"), (joint.mjJNT_BALL, "ball")]:
-        for index in np.flatnonzero(model.jnt_type == int(kind)):
+        for index in np.flatnonzero(model.jnt_type == int(kind)).tolist():
             yield f"the {word} joint {source.name('joint', index)!r}"
     for index in range(model.ntendon):
         yield f"the tendon {source.name('tendon', index)!r}"
     for index in range(model.neq if source.has("EQUALITY", "CONSTRAINT") else 0):
         yield f"the equality constraint {source.name('equality', index)!r}"
     on_joint = [int(transmission.mjTRN_JOINT), int(transmission.mjTRN_JOINTINPARENT)]
-    for index in np.flatnonzero(~np.isin(model.actuator_trntype, on_joint)):
+    for index in np.flatnonzero(~np.isin(model.actuator_trntype, on_joint)).tolist():
         yield f"the actuator {source.name('actuator', index)!r} acts on no joint"
     if model.nflex:
         yield "a flex"

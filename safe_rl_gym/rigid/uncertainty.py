@@ -99,7 +99,7 @@ def group(quantities: Sequence[Quantity], derivative: ca.Function, z: Array, neg
     harms = {leader: width * np.abs(effects[leader]) for leader, width in widths.items()}
     names = {
         leader: " with ".join(
-            quantities[i].name for i in sorted(np.flatnonzero(weights), key=lambda i: i != leader)
+            quantities[i].name for i in sorted(np.flatnonzero(weights).tolist(), key=lambda i: i != leader)
         )
         for leader, weights in members.items()
     }
