@@ -64,6 +64,9 @@ CASES = {
     "Reacher-v5": (_gymnasium("Reacher-v5"), {0: 2.0, 1: 2.5}),
     "arm": (_file("arm", 10), _ARM_GOAL),
     "light-arm": (_light_arm, _ARM_GOAL),
+    "scara": (_file("scara", 4), {0: 1.8, 1: -1.8, 2: -0.15}),
+    "furuta": (_file("furuta", 10), {0: 1.9}),
+    "gantry": (_file("gantry", 5), {0: 1.6, 1: -0.8}),
 }
 
 
