@@ -68,6 +68,7 @@ class Linearised:
         """(n,) what a tick may add: its error, and half of what a kink or a jump near the anchor hides from a line."""
         plant, n = self.plant, self.plant.n
         moves = np.diag(np.r_[np.full(n, STATE_SECANT / 8), np.full(plant.m, ACTION_SECANT / 3)])
+        moves *= plant.declared.secant_share
         z = np.clip(
             self.anchor + np.vstack([0 * moves[0], moves, -moves]) * plant.scale, plant.low, plant.high
         )

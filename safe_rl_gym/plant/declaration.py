@@ -74,6 +74,7 @@ class Hints:
 
     shoves: Array  # (count, n) a regulator is tried from rests with these added, too
     anchor_weights: Array  # (n,) how much each state counts in finding the nearest regulator
+    secant_share: float  # of the usual widths over which slopes are taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +130,10 @@ class Declaration:
     @property
     def n_actions(self) -> int:
         return len(self.action_low)
+
+    @property
+    def secant_share(self) -> float:
+        return self.hints.secant_share if self.hints else 1.0
 
     @property
     def n_readings(self) -> int:

@@ -160,6 +160,7 @@ class Plant:
     def linearise(self, clock: Clock, z: Array, coefficients: Array) -> Array:
         """(..., n, n + m): the next state's slopes about z, in the user's units."""
         widths = self.scale * np.r_[np.full(self.n, STATE_SECANT), np.full(self.m, ACTION_SECANT)]
+        widths *= self.declared.secant_share
         slopes = clock.slopes(
             z, coefficients, np.maximum(z - widths, self.low), np.minimum(z + widths, self.high)
         )

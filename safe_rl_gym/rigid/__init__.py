@@ -1,4 +1,4 @@
-"""From a MuJoCo model of rigid bodies out of contact to a `Declaration`. Only this package imports MuJoCo."""
+"""From a MuJoCo model of rigid bodies out of contact to a `Declaration`. MuJoCo is an optional extra."""
 
 from importlib.util import find_spec
 

@@ -9,6 +9,7 @@ from safe_rl_gym.rigid.region import Region
 
 _SHOVES = 24
 _SHOVE_SPEED, _SHOVE_STEPS = 0.3, 4  # at most this share of a speed's range, and so many steps of full action
+_SERVO_SECANTS = 0.01  # a stiff servo reaches its force limit well within the usual ones
 _POSES = 100
 _LEAST_WEIGHT = 0.02  # gravity may differ where the inertia does not
 
@@ -21,7 +22,10 @@ def find_hints(region: Region, derivative: ca.Function, rng: np.random.Generator
     room = np.abs(region.operating[:, count:]).min(axis=0)
     speeds = np.minimum(_SHOVE_SPEED * room, _SHOVE_STEPS * region.reach[count:])
     shoves = np.hstack([np.zeros((_SHOVES, count)), rng.uniform(-speeds, speeds, (_SHOVES, count))])
-    return Hints(shoves, np.r_[_pose_weights(region, derivative, rng), np.ones(count)])
+    model = region.source.model
+    clipped = model.actuator_forcelimited | model.jnt_actfrclimited[model.actuator_trnid[:, 0]]
+    secant_share = _SERVO_SECANTS if (clipped & (model.actuator_biastype > 0)).any() else 1.0
+    return Hints(shoves, np.r_[_pose_weights(region, derivative, rng), np.ones(count)], secant_share)
 
 
 def _pose_weights(region: Region, derivative: ca.Function, rng: np.random.Generator) -> Array:

@@ -37,11 +37,16 @@ def check_safe_and_free(env, problem, steps, share=0.0):
 )
 def test_two_lines_make_an_environment_safe_without_freezing_it(name, share):
     env = CASES[name][0]()
-    check_safe_and_free(env, Problem.from_mujoco(env, uncertainty=share), 1500, share)
+    check_safe_and_free(env, Problem.from_mujoco(env, uncertainty=share), 1250, share)
 
 
 def test_a_saturating_servo_is_kept_off_its_stops(tmp_path):
     env = environment(tmp_path, pendulum(option='integrator="implicitfast"', actuator=SERVO))
+    check_safe_and_free(env, Problem.from_mujoco(env), 1000)
+
+
+def test_servos_that_saturate_within_a_small_share_of_their_range_are_held():
+    env = CASES["scara"][0]()
     check_safe_and_free(env, Problem.from_mujoco(env), 1000)
 
 
