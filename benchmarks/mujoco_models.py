@@ -50,7 +50,7 @@ def _file(name: str, frame_skip: int) -> Callable[[], gym.Env]:
 
 
 def _light_arm() -> gym.Env:
-    """With little armature, a joint's inertia varies about thirtyfold with the pose. Each step is one frame."""
+    """With little armature, a joint's inertia varies widely with the pose. Each step is one frame."""
     env = _file("arm", 1)()
     env.unwrapped.model.dof_armature[:], env.unwrapped.model.opt.timestep = 0.1, 0.02
     return env
@@ -89,7 +89,7 @@ POLICIES = [hostile.random, hostile.constant, hostile.bang_bang, hostile.topple,
 @dataclass
 class Record:
     counts: Counter = field(default_factory=Counter)
-    states: list[np.ndarray] = field(default_factory=list)
+    states: list[np.ndarray] = field(default_factory=list)  # after a safe status
     seconds: list[float] = field(default_factory=list)
 
 
@@ -127,7 +127,8 @@ def attack(env: gym.Env, problem: Problem, steps: int, share: float = 0.0, seed:
             corrected=info.get("intervened", False),
             mismatches=info.get("model_mismatch", False),
         )
-        record.states.append(truth)
+        if promised:
+            record.states.append(truth)
         ended = truncated or violated
     redraw(model, nominal, 0, rng)
     return record
@@ -135,6 +136,8 @@ def attack(env: gym.Env, problem: Problem, steps: int, share: float = 0.0, seed:
 
 def range_used(model: mujoco.MjModel, record: Record) -> np.ndarray:
     """For each limited joint, the share of its range in the model between the extremes that it reached."""
+    if not record.states:
+        return np.zeros(1)
     count = len(record.states[0]) // 2
     limited = model.jnt_limited[:count].astype(bool)
     return np.ptp(record.states, axis=0)[:count][limited] / np.ptp(model.jnt_range[:count][limited], axis=1)
