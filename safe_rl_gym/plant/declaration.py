@@ -73,6 +73,15 @@ class Readings:
 
 
 @dataclass(frozen=True, eq=False)
+class Hints:
+    """From a constructor that knows its kind of plant. They only guide the choice among backups."""
+
+    shoves: Array  # (count, n) a regulator is tried from rests with these added, too
+    anchor_weights: Array  # (n,) how much each state counts in finding the nearest regulator
+    secant_share: float  # of the usual widths over which slopes are taken
+
+
+@dataclass(frozen=True, eq=False)
 class Declaration:
     """The checked form of the user's arguments; see `Options`. None means "derive it"."""
 
@@ -117,6 +126,8 @@ class Declaration:
     backup: ca.Function | None  # x -> action
     state_from_observation: Callable[[Any], ArrayLike] | None
     state_names: tuple[str, ...]
+    remarks: tuple[str, ...] = ()  # what a constructor has searched or estimated, for the report
+    hints: Hints | None = None
 
     @property
     def n_states(self) -> int:
@@ -125,6 +136,10 @@ class Declaration:
     @property
     def n_actions(self) -> int:
         return len(self.action_low)
+
+    @property
+    def secant_share(self) -> float:
+        return self.hints.secant_share if self.hints else 1.0
 
     @property
     def n_readings(self) -> int:
