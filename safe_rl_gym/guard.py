@@ -93,7 +93,7 @@ class Guard:
             deadline: On `time.perf_counter`'s clock. With one, the fall-back is made ready first.
             readying: Do only that. The next call, for the same request, takes the step.
         """
-        asked = READY if readying else NOTHING if request.wanted is None else NEAREST
+        asked = READY if readying else NEAREST
         flags, box, state, sensed, wanted, widening, context = self._parts(place, request, asked)
         answers = np.zeros((1, self._size))
         decide_all(
@@ -149,7 +149,7 @@ class Guard:
         return (
             (
                 place,
-                asked,
+                NOTHING if wanted is None and asked != READY else asked,
                 int(widening is not None),
                 step,
                 context.premise ^ self._gains,

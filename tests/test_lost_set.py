@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from safe_rl_gym import SafeMPC, SafetyFilter
+from safe_rl_gym.guard import Request
+from safe_rl_gym.guarded_step import BACKUP, Plans
 from tests.hardware import ENCODER, Bench, Device, control, record
 
 
@@ -51,3 +53,15 @@ def test_the_last_plan_is_followed_while_the_set_is_a_guess():
     guessed = run.decisions[11:55]
     assert all(each.status == "uncertified" and each.safety is None for each in guessed)
     assert np.isinf([each.state_bounds for each in guessed]).all() and abs(run.states[54, 1]) < 0.05
+
+
+def test_the_report_says_that_a_guessed_set_is_trusted():
+    assert "a new one is guessed" in ENCODER.problem.report()
+
+
+def test_a_batch_that_wants_nothing_gets_the_backup_as_one_request_does():
+    guard = SafeMPC(problem=ENCODER.problem).core.guard
+    request = Request(ENCODER.problem.plant.declared_box.copy(), np.array([0.2, 0.5]), None)
+    status, _, numbers = guard.decide(Plans.new(), request)
+    answers = guard.decide_all(Plans.new(2), [0, 1], [request] * 2)
+    assert status == BACKUP and [(each[0], each[2][0]) for each in answers] == [(status, numbers[0])] * 2

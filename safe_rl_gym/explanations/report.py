@@ -7,6 +7,7 @@ import numpy as np
 from safe_rl_gym.backups.backup import Backup, Kind
 from safe_rl_gym.certificate.plants import HIGH, LOW
 from safe_rl_gym.derivation import Safeguards
+from safe_rl_gym.estimation.estimator import STEPS_TO_TRUST
 from safe_rl_gym.explanations.wording import coefficient_name, numbers, state_names, steps
 from safe_rl_gym.guard import Request, scratch
 from safe_rl_gym.guarded_step import Plans
@@ -264,6 +265,11 @@ def _estimates(safeguards: Safeguards, box: Array, beta: float | None) -> list[s
         found.append(
             "Near its data, the unmodelled term is taken to lie within beta standard deviations of a Gaussian process, "
             "whose length scales are fitted. A term that is far rougher where the plant has not been would mislead it."
+        )
+    if plant.declared.sensors is not None:
+        found.append(
+            "If the set around the state is lost, as after bad readings, a new one is guessed. That is taken to hold "
+            f"the state once {STEPS_TO_TRUST} steps have fitted it."
         )
     if plant.sensors.deviation.any():
         found.append(
